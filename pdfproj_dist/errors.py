@@ -1,0 +1,16 @@
+"""The two kinds of failure that users see without a traceback."""
+
+
+class InputError(ValueError):
+    """Bad input or usage. Each problem names its file, row or key, and the remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class RunError(RuntimeError):
+    """Good input that could not be worked on: a full disk, a lost cluster, a cancelled job."""

@@ -1,0 +1,14 @@
+"""What a job may ask for. Input past these is refused before any audio is decoded."""
+
+MAX_CLIP_SECONDS = 120
+MAX_CLIP_SAMPLES = 12_000_000  # for each channel: 120 s at 96 kHz, 31 s at 384 kHz
+MIN_SAMPLE_RATE = 1_000
+MAX_SAMPLE_RATE = 768_000
+MAX_CHANNELS = 64
+MAX_CLIPS = 1_000_000
+MAX_LABELS = 1_000
+MAX_FOLDS = 100
+MAX_BRANCHES = 128
+MAX_SEGMENT = 24_576
+MAX_BRANCH_SIZE = 256
+MAX_STATES = 64
