@@ -1,0 +1,149 @@
+"""One interface to the two decoding libraries: PyAV for .m4a, and soundfile for the rest."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import IO, Any
+
+import numpy as np
+import soundfile
+
+from pdfproj_dist.audio.locations import extension, is_url, open_binary, reading
+from pdfproj_dist.errors import InputError
+
+_BLOCK_FRAMES = 1 << 16
+_UNSTATED_LENGTH = 2**63 - 1  # libsndfile's frame count for a FLAC file written to a pipe
+_LOSSY_SUBTYPES = ("VORBIS", "OPUS", "MPEG", "ADPCM", "GSM", "G72")
+_WARM_UP_SECONDS = 0.5  # a lossy frame depends on those before it
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says of itself. A damaged or lossy file may decode to another length."""
+
+    sample_rate: int
+    channels: int
+    frames: int
+    lossy: bool
+
+
+# Given a frame, yields (position, float32 (frames, channels)) from at or before it to the end.
+Blocks = Callable[[int], Iterator[tuple[int, np.ndarray]]]
+
+
+@contextmanager
+def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
+    """Open a file for one pass. Any failure to read or decode it is an InputError."""
+    decoder = _open_with_av if extension(path) == ".m4a" else _open_with_soundfile
+    with reading(path), ExitStack() as stack:
+        if is_url(path):
+            source: Any = stack.enter_context(_RemoteFile(open_binary(path)))
+        else:
+            source = path
+            open_binary(path).close()  # libsndfile calls any such failure a "system error"
+        yield stack.enter_context(decoder(source, path))
+
+
+def _undecodable(path: str, reason: str) -> InputError:
+    return InputError(
+        f"{path}: empty, damaged or not audio that can be decoded ({reason.rstrip('.')}). "
+        "Save it again as WAV or FLAC, or leave it out."
+    )
+
+
+class _RemoteFile:
+    """Holds a read error until the end. In a C callback it would pass for the end of the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._error: Exception | None = None
+        self.tell = file.tell
+
+    def read(self, size: int) -> bytes:
+        return self._attempt(self._file.read, size, otherwise=b"")
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._attempt(self._file.seek, offset, whence, otherwise=-1)
+
+    def _attempt(self, action: Callable[..., Any], *arguments: int, otherwise: Any) -> Any:
+        if self._error is None:
+            try:
+                return action(*arguments)
+            except Exception as error:
+                self._error = error
+        return otherwise
+
+    def __enter__(self) -> "_RemoteFile":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+        if self._error is not None:
+            raise self._error
+
+
+class _SequentialSoundFile(soundfile.SoundFile):
+    """Stops soundfile from seeking after each read, which puts glitches into MP3."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+@contextmanager
+def _open_with_soundfile(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
+    def blocks(frame: int) -> Iterator[tuple[int, np.ndarray]]:
+        position = 0
+        if frame and soundfile.SoundFile.seekable(file):
+            warm_up = round(_WARM_UP_SECONDS * file.samplerate) if lossy else 0
+            position = file.seek(max(0, frame - warm_up))
+        while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
+            yield position, block
+            position += len(block)
+
+    if extension(path) == ".raw":
+        raise _undecodable(path, "raw samples do not state their rate")
+    try:
+        with _SequentialSoundFile(os.fsencode(path) if source is path else source) as file:
+            lossy = any(name in file.subtype for name in _LOSSY_SUBTYPES)
+            frames = file.frames
+            if frames == _UNSTATED_LENGTH:
+                frames = sum(len(block) for _, block in blocks(0))
+                file.seek(0)
+            yield Header(file.samplerate, file.channels, frames, lossy), blocks
+    except soundfile.LibsndfileError as error:
+        raise _undecodable(path, error.error_string) from error
+
+
+@contextmanager
+def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
+    import av  # slow to import, and seldom needed
+
+    def blocks(frame: int) -> Iterator[tuple[int, np.ndarray]]:
+        origin = track.start_time or 0
+        seconds = frame / track.rate - _WARM_UP_SECONDS
+        if seconds > 0:
+            container.seek(origin + int(seconds / tick), stream=track)
+        to_float = av.AudioResampler(format="fltp")
+        position = None
+        for decoded in chain(container.decode(track), [None]):
+            for piece in to_float.resample(decoded):
+                if position is None:
+                    position = round(((piece.pts or 0) - origin) * tick * track.rate)
+                yield position, piece.to_ndarray().T
+                position += piece.samples
+
+    try:
+        # The format is named so that a playlist called .m4a cannot make FFmpeg open other files.
+        file = os.path.abspath(path) if source is path else source
+        with av.open(file, "r", format="mp4", metadata_errors="ignore") as container:
+            if not container.streams.audio:
+                raise _undecodable(path, "it has no audio track")
+            track = container.streams.audio[0]
+            tick = float(track.time_base or 1)
+            frames = round((track.duration or 0) * tick * track.rate)
+            lossy = not track.codec_context.codec.lossless
+            yield Header(track.rate, track.channels, frames, lossy), blocks
+    except av.FFmpegError as error:
+        raise _undecodable(path, str(error.strerror)) from error

@@ -1,0 +1,123 @@
+"""Local paths and fsspec URLs, handled alike and never expanded as glob patterns."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+from urllib.parse import quote, unquote
+
+from pdfproj_dist.errors import InputError
+
+_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_SECRET = re.compile(
+    r"(?<=://)[^/@]*:[^/]*(?=@)"  # user:password@
+    r"|(?:(?<=http://)|(?<=https://))[^/]+(?=@)"  # token@; elsewhere this names a user or container
+    r"|(?<=\?)(?:.*&)?[\w-]*(?:sig|signature|token|credential|key|secret|password|auth)=.*",
+    re.IGNORECASE,
+)
+_BLOCK_BYTES = 4 << 20  # object stores would otherwise fetch 50 MB to show a header
+
+
+def is_url(location: str) -> bool:
+    return _URL.match(location) is not None
+
+
+def refuse_credentials(location: str) -> None:
+    """Paths are stored with a run's results, so a secret in one would be published."""
+    if is_url(location) and _SECRET.search(location):
+        raise InputError(
+            f"{_SECRET.sub('***', location)}: the URL holds credentials, which would be stored "
+            "with the results. Remove them, and give them in the environment "
+            "(AWS_ACCESS_KEY_ID and the like, or fsspec's FSSPEC_* variables)."
+        )
+
+
+def absolute(location: str) -> str:
+    """A form of the location that means the same from any working directory."""
+    refuse_credentials(location)
+    if is_url(location):
+        return location
+    path = os.path.expanduser(location)
+    if ".." in path.split(os.sep):  # after a symbolic link, ".." is not the folder as typed
+        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    return os.path.abspath(path)
+
+
+def join(folder: str, relative: str) -> str:
+    """The location of `relative`, which may start with "..", from a folder."""
+    if not is_url(folder):
+        return os.path.join(folder, relative)
+    protocol, path, suffix = _split_url(folder)
+    relative = quote(relative) if _is_web(folder) else relative
+    return f"{protocol}{posixpath.normpath(posixpath.join(path, relative))}{suffix}"
+
+
+def parent(location: str) -> str:
+    if not is_url(location):
+        return os.path.dirname(location)
+    protocol, path, suffix = _split_url(location)
+    return f"{protocol}{posixpath.dirname(path)}{suffix}"
+
+
+def base_name(location: str) -> str:
+    if not is_url(location):
+        return os.path.basename(location)
+    name = posixpath.basename(_split_url(location)[1].rstrip("/"))
+    return unquote(name) if _is_web(location) else name
+
+
+def extension(location: str) -> str:
+    """In lower case, with its dot."""
+    return os.path.splitext(base_name(location))[1].lower()
+
+
+def file_system(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path within it."""
+    from fsspec import url_to_fs  # local files do without its import time
+
+    refuse_credentials(url)
+    return url_to_fs(url)
+
+
+def is_folder(location: str) -> bool:
+    if not is_url(location):
+        return os.path.isdir(location)
+    with reading(location):
+        system, path = file_system(location)
+        # fsspec takes every web address that answers for a folder.
+        return not (_is_web(location) and extension(location)) and system.isdir(path)
+
+
+def open_binary(location: str) -> IO[bytes]:
+    if not is_url(location):
+        return open(location, "rb")
+    system, path = file_system(location)
+    return system.open(path, "rb", block_size=_BLOCK_BYTES)
+
+
+@contextmanager
+def reading(location: str) -> Iterator[None]:
+    """Turn a failure to reach a location into an InputError that names it."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{location}: not found. Check the path.") from error
+    except Exception as error:  # each remote file system has exceptions of its own
+        raise InputError(
+            f"{location}: cannot be read ({error}). Check the path and your access to it."
+        ) from error
+
+
+def _is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def _split_url(url: str) -> tuple[str, str, str]:
+    """The protocol, the path, and what follows it: a query, or the "::" of a chained URL."""
+    protocol, _, rest = url.partition("://")
+    path, mark, suffix = rest.partition("?" if _is_web(url) else "::")
+    return f"{protocol}://", path, mark + suffix

@@ -1,0 +1,41 @@
+"""From what the user names to the clips or files that it means."""
+
+from collections.abc import Sequence
+
+from pdfproj_dist.audio import locations
+from pdfproj_dist.audio.clips import Clip
+from pdfproj_dist.audio.folders import audio_below, read_label_folders
+from pdfproj_dist.audio.manifest import read_manifest
+from pdfproj_dist.errors import InputError
+
+
+def read_source(source: str) -> list[Clip]:
+    """The clips of a folder of label subfolders or of a manifest, at a path or URL."""
+    location = locations.absolute(source)
+    if locations.is_folder(location):
+        return read_label_folders(location)
+    if locations.extension(location) in (".csv", ".tsv"):
+        return read_manifest(location)
+    with locations.reading(source):
+        locations.open_binary(location).close()
+    raise InputError(
+        f"{source}: is not a source of labelled clips. Give a folder with one subfolder for each "
+        "label, or a manifest saved as .csv or .tsv."
+    )
+
+
+def find_audio(paths: Sequence[str]) -> list[str]:
+    """Each file as typed, and the audio below each folder, in the order given.
+
+    A file that is missing or is not audio is left for decoding to report.
+    """
+    files: list[str] = []
+    problems: list[str] = []
+    for path in paths:
+        try:
+            files += audio_below(path, problems) if locations.is_folder(path) else [path]
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return files
