@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import soundfile
 
-from pdfproj_dist.audio.locations import extension, is_url, open_binary, reading
+from pdfproj_dist.audio.locations import extension, is_url, open_binary
 from pdfproj_dist.errors import InputError
 
 _BLOCK_FRAMES = 1 << 16
@@ -37,13 +37,13 @@ Blocks = Callable[[int], Iterator[tuple[int, np.ndarray]]]
 def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
     """Open a file for one pass. Any failure to read or decode it is an InputError."""
     decoder = _open_with_av if extension(path) == ".m4a" else _open_with_soundfile
-    with reading(path), ExitStack() as stack:
-        if is_url(path):
-            source: Any = stack.enter_context(_RemoteFile(open_binary(path)))
-        else:
-            source = path
-            open_binary(path).close()  # libsndfile calls any such failure a "system error"
-        yield stack.enter_context(decoder(source, path))
+    # A local file is faster read by name, but only Python says why it cannot be opened.
+    with (
+        open_binary(path) as file,
+        _RemoteFile(file) if is_url(path) else nullcontext(path) as source,
+        decoder(source, path) as opened,
+    ):
+        yield opened
 
 
 def _undecodable(path: str, reason: str) -> InputError:
@@ -79,7 +79,6 @@ class _RemoteFile:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._file.close()
         if self._error is not None:
             raise self._error
 

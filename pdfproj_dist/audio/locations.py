@@ -12,7 +12,7 @@ from pdfproj_dist.errors import InputError
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _SECRET = re.compile(
-    r"(?<=://)[^/@]*:[^/]*(?=@)"  # user:password@
+    r"(?<=://)[^/@:]*:(?!:|\d+/)[^@]*(?=@)"  # user:password@, but not a port or a chain
     r"|(?:(?<=http://)|(?<=https://))[^/]+(?=@)"  # token@; elsewhere this names a user or container
     r"|(?<=\?)(?:.*&)?[\w-]*(?:sig|signature|token|credential|key|secret|password|auth)=.*",
     re.IGNORECASE,
@@ -90,11 +90,17 @@ def is_folder(location: str) -> bool:
         return not (_is_web(location) and extension(location)) and system.isdir(path)
 
 
-def open_binary(location: str) -> IO[bytes]:
-    if not is_url(location):
-        return open(location, "rb")
-    system, path = file_system(location)
-    return system.open(path, "rb", block_size=_BLOCK_BYTES)
+@contextmanager
+def open_binary(location: str) -> Iterator[IO[bytes]]:
+    """Any failure while the file is open is an InputError that names it."""
+    with reading(location):
+        if is_url(location):
+            system, path = file_system(location)  # held, as an archive closes with its file system
+            with system.open(path, "rb", block_size=_BLOCK_BYTES) as file:
+                yield file
+        else:
+            with open(location, "rb") as file:
+                yield file
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def read_manifest(manifest: str) -> list[Clip]:
 
 
 def _read_text(manifest: str) -> str:
-    with locations.reading(manifest), locations.open_binary(manifest) as file:
+    with locations.open_binary(manifest) as file:
         content = file.read()
     with suppress(UnicodeDecodeError):
         if b"\0" not in content:  # UTF-16 without a byte order mark is also valid UTF-8

@@ -16,12 +16,11 @@ def read_source(source: str) -> list[Clip]:
         return read_label_folders(location)
     if locations.extension(location) in (".csv", ".tsv"):
         return read_manifest(location)
-    with locations.reading(source):
-        locations.open_binary(location).close()
-    raise InputError(
-        f"{source}: is not a source of labelled clips. Give a folder with one subfolder for each "
-        "label, or a manifest saved as .csv or .tsv."
-    )
+    with locations.open_binary(location):  # so that a missing source is called missing
+        raise InputError(
+            f"{source}: is not a source of labelled clips. Give a folder with one subfolder for "
+            "each label, or a manifest saved as .csv or .tsv."
+        )
 
 
 def find_audio(paths: Sequence[str]) -> list[str]:

@@ -137,8 +137,8 @@ def _given_fold_problems(clips: Sequence[Clip], names: list[str]) -> Iterator[st
             yield f"Label {label!r} has no `train` clips. Add some, or leave the label out."
         elif not is_split and len(found) == 1:
             yield (
-                f"Label {label!r} is only in fold {found.pop()!r}, so that fold's classifier cannot "
-                "learn it. Put its clips in at least two folds, or leave the label out."
+                f"Label {label!r} is only in fold {found.pop()!r}, so that fold's classifier "
+                "cannot learn it. Put its clips in at least two folds, or leave the label out."
             )
 
 
