@@ -1,0 +1,1 @@
+"""Hidden Markov models: their forms, training and scoring. Arrays in, arrays out."""

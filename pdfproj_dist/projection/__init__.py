@@ -1,0 +1,1 @@
+"""Segmentation, branches and their J-functions. Arrays in, arrays out."""

@@ -1,0 +1,101 @@
+"""The M step: each state's weighted moments, and the Gaussians that they give."""
+
+import numpy as np
+
+from pdfproj_dist.simd import FLOAT_LANES as LANES
+from pdfproj_dist.simd import exceeds, kernel, load, total
+
+# Posteriors are sparse: most frames belong to one or two states, and the rest are skipped.
+_LEAST_WEIGHT = 1e-3
+_ROWS_AT_ONCE = 512
+
+
+@kernel
+def weighted_moments(frames: np.ndarray, origin: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+    """Σ γ v vᵀ for each state, where v = (1, frame - origin)."""
+    width, states = 1 + len(origin), posteriors.shape[1]
+    moments = np.zeros((states, width, width))
+    chosen = np.empty(_ROWS_AT_ONCE + LANES, np.int64)
+    weights = np.empty(_ROWS_AT_ONCE + LANES, np.float32)
+    scaled = np.empty((_ROWS_AT_ONCE + LANES, width), np.float32)
+    product = np.empty((width, width), np.float32)
+    for s in range(states):
+        found = 0
+        for tile in range(len(posteriors)):
+            if total(exceeds(load(posteriors, (tile, s)), _LEAST_WEIGHT)) > 0:
+                for lane in range(LANES):
+                    chosen[found] = tile * LANES + lane
+                    weights[found] = posteriors[tile, s, lane]
+                    found += posteriors[tile, s, lane] > _LEAST_WEIGHT
+            if found >= _ROWS_AT_ONCE or (found and tile == len(posteriors) - 1):
+                for n in range(found):
+                    root, row = np.sqrt(weights[n]), frames[chosen[n]]
+                    scaled[n, 0] = root
+                    for j in range(width - 1):
+                        scaled[n, 1 + j] = root * (row[j] - origin[j])
+                np.dot(scaled[:found].T, scaled[:found], product)
+                for i in range(width):
+                    for j in range(width):
+                        moments[s, i, j] += product[i, j]
+                found = 0
+    return moments
+
+
+@kernel
+def shrunk_gaussians(
+    moments: np.ndarray, mean_weight: float, covariance_weight: float, diagonal: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's mean and covariance, from moments of (1, frame) about the frames' mean.
+
+    Means shrink towards that origin and covariances towards the states' pooled one, with
+    weights that count as so many frames. An empty state therefore stays defined.
+    """
+    states, width = len(moments), moments.shape[1] - 1
+    means = np.empty((states, width))
+    covariances = np.empty((states, width, width))
+    pooled = np.zeros((width, width))
+    frames = moments[:, 0, 0].sum()
+    for s in range(states):
+        occupancy, sums, mean = moments[s, 0, 0], moments[s, 0, 1:], means[s]
+        mean[:] = sums / (occupancy + mean_weight)
+        for i in range(width):
+            for j in range(width):
+                scatter = moments[s, 1 + i, 1 + j] - sums[i] * mean[j]
+                covariances[s, i, j] = scatter
+                pooled[i, j] += scatter / frames
+    for s in range(states):
+        inverse = 1 / (moments[s, 0, 0] + covariance_weight)
+        for i in range(width):
+            for j in range(width):
+                covariances[s, i, j] = (covariances[s, i, j] + covariance_weight * pooled[i, j]) * inverse
+            covariances[s, i, i] += diagonal * (1 + pooled[i, i])
+    return means, covariances
+
+
+@kernel
+def whiten(means: np.ndarray, covariances: np.ndarray, dimension: int) -> np.ndarray:
+    """Packed whiteners: the last rows of the inverse Cholesky factor condition on the context."""
+    states, width = means.shape
+    context = width - dimension
+    whiteners = np.empty((states, dimension * (context + 1) + dimension * (dimension + 1) // 2), np.float32)
+    inverse = np.empty((width, width))
+    for s in range(states):
+        factor = np.linalg.cholesky(covariances[s])
+        entry = 0
+        for i in range(width):
+            row = inverse[i]
+            row[:] = 0
+            row[i] = 1
+            for k in range(i):
+                share, earlier = factor[i, k], inverse[k]
+                for j in range(k + 1):
+                    row[j] -= share * earlier[j]
+            bias = 0.0
+            for j in range(i + 1):
+                row[j] /= factor[i, i]
+                bias -= row[j] * means[s, j]
+            if i >= context:
+                whiteners[s, entry] = bias
+                whiteners[s, entry + 1 : entry + i + 2] = row[: i + 1]
+                entry += i + 2
+    return whiteners
