@@ -1,0 +1,29 @@
+"""Classify short sounds from a few dozen examples each, by PDF projection."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdfproj_dist.classifier.estimator import MixtureClassifier, load_model
+    from pdfproj_dist.errors import InputError, RunError
+    from pdfproj_dist.projection.branch import Branch
+    from pdfproj_dist.service.running import run_job
+
+__version__ = "0.1.0"
+__all__ = ["Branch", "InputError", "MixtureClassifier", "RunError", "load_model", "run_job"]
+
+# Imported on first use, so that a command pays only for the libraries that it needs.
+_HOMES = {
+    "Branch": "projection.branch",
+    "InputError": "errors",
+    "MixtureClassifier": "classifier.estimator",
+    "RunError": "errors",
+    "load_model": "classifier.estimator",
+    "run_job": "service.running",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -4,6 +4,7 @@ Each family of objects comes in sizes a few percent apart, and each clip varies 
 labels within a family overlap and a classifier makes some errors.
 """
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,17 +59,24 @@ def write_demo_set(folder: Path, *, labels: int = 24, clips: int = 102, seed: in
     The first eight labels are of different families, and so are easy to tell apart.
     """
     for label in range(labels):
-        step, kind = divmod(label, len(_FAMILIES))
-        family, size = _FAMILIES[kind], 1 + _SIZE_STEP * step
-        home = folder / f"{family.name}-{round(family.millimetres * size)}mm-{family.action}"
-        home.mkdir(parents=True, exist_ok=True)
-        # No object is an exact scale model of another.
-        flaws = np.random.default_rng([seed, label]).lognormal(0, 0.008, len(family.modes))
-        frequencies = family.fundamental / size**2 * family.modes * flaws
-        for clip in range(clips):
-            rng = np.random.default_rng([seed, label, clip + 1])
-            samples = _record(_sound(family, frequencies, rng), rng)
-            soundfile.write(home / f"{clip:03d}.wav", samples, SAMPLE_RATE, subtype="PCM_16")
+        for name, content in demo_files(label, clips, seed):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+
+def demo_files(label: int, clips: int, seed: int) -> Iterator[tuple[str, bytes]]:
+    """One label's WAV files, by relative path."""
+    step, kind = divmod(label, len(_FAMILIES))
+    family, size = _FAMILIES[kind], 1 + _SIZE_STEP * step
+    home = f"{family.name}-{round(family.millimetres * size)}mm-{family.action}"
+    # No object is an exact scale model of another.
+    flaws = np.random.default_rng([seed, label]).lognormal(0, 0.008, len(family.modes))
+    frequencies = family.fundamental / size**2 * family.modes * flaws
+    for clip in range(clips):
+        rng = np.random.default_rng([seed, label, clip + 1])
+        samples, file = _record(_sound(family, frequencies, rng), rng), io.BytesIO()
+        soundfile.write(file, samples, SAMPLE_RATE, subtype="PCM_16", format="WAV")
+        yield f"{home}/{clip:03d}.wav", file.getvalue()
 
 
 def _impacts(family: _Family, rng: np.random.Generator) -> Iterator[tuple[float, float]]:

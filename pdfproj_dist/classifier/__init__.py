@@ -1,0 +1,1 @@
+"""The classifier: its design, training, files and uses."""

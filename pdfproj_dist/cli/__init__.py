@@ -1,0 +1,56 @@
+"""The `pdfproj` command. Each command imports its libraries only when it runs."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from pdfproj_dist import __version__
+from pdfproj_dist.errors import InputError, RunError
+
+app = App(
+    name="pdfproj",
+    help="Classify short sounds from a few dozen examples each, by PDF projection.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+_COMMANDS = {
+    "jobs": ("demo", "run"),
+    "classify": ("predict", "evaluate"),
+    "sounds": ("detect", "synth"),
+    "ui": ("ui",),
+    "service": ("submit", "status", "cancel", "certificates"),
+}
+for position, (module, names) in enumerate(_COMMANDS.items()):
+    for name in names:
+        app.command(f"{__name__}.{module}:{name}", name=name, sort_key=position)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status is 0 for success, 2 for bad input or usage, and 1 for anything else."""
+    logger = logging.getLogger("pdfproj")
+    logger.addHandler(_ToStderr())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        app(arguments, exit_on_error=False)
+    except CycloptsError:  # already shown
+        return 2
+    except InputError as error:
+        print(*(f"error: {problem}" for problem in error.problems), sep="\n", file=sys.stderr)
+        return 2
+    except RunError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    finally:
+        logger.handlers.clear()
+    return 0
+
+
+class _ToStderr(logging.Handler):
+    """Looks `sys.stderr` up each time, as a progress bar replaces it to keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)

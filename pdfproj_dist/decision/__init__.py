@@ -1,0 +1,1 @@
+"""From likelihoods and statistics to labels and probabilities. Arrays in, arrays out."""

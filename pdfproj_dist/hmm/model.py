@@ -32,8 +32,22 @@ class Sequences:
 
     def take(self, clips: np.ndarray) -> "Sequences":
         """The clips at these indices."""
-        counts = self.counts[clips]
-        return Sequences(self.frames.take(rows_of(self.starts[clips], counts), 0), counts, self.dimension)
+        return self._runs(self.starts[clips], self.counts[clips])
+
+    def excerpts(self, clips: np.ndarray, frames: int, run: int = 48) -> "Sequences":
+        """About this many frames of these clips, in evenly spread runs."""
+        if (available := self.counts[clips].sum()) <= frames:
+            return self.take(clips)
+        runs = -(-self.counts[clips] // run)
+        before = rows_of(np.zeros_like(runs), runs) * run
+        starts = np.repeat(self.starts[clips], runs) + before
+        counts = np.minimum(np.repeat(self.counts[clips], runs) - before, run)
+        # An irrational stride cannot fall in step with clips of equal length.
+        kept = np.arange(len(counts)) * (5**0.5 - 1) / 2 % 1 < frames / available
+        return self._runs(starts[kept], counts[kept])
+
+    def _runs(self, starts: np.ndarray, counts: np.ndarray) -> "Sequences":
+        return Sequences(self.frames.take(rows_of(starts, counts), axis=0), counts, self.dimension)
 
 
 def rows_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -67,7 +81,7 @@ class Hmm(NamedTuple):
     def dense_whiteners(self, dimension: int) -> np.ndarray:
         """W as (states, dimension, 1 + context + dimension)."""
         width = (self.whiteners.shape[-1] + dimension * (dimension - 1) // 2) // dimension
-        dense = np.zeros((*self.whiteners.shape[:-1], dimension, width))
+        dense = np.zeros((*self.whiteners.shape[:-1], dimension, width), np.float32)
         dense[..., kept_entries(dimension, width)] = self.whiteners
         return dense
 

@@ -3,11 +3,27 @@
 import numpy as np
 
 from pdfproj_dist.simd import FLOAT_LANES as LANES
-from pdfproj_dist.simd import exceeds, kernel, load, total
+from pdfproj_dist.simd import exceeds, inlined, kernel, load, total
 
 # Posteriors are sparse: most frames belong to one or two states, and the rest are skipped.
 _LEAST_WEIGHT = 1e-3
-_ROWS_AT_ONCE = 512
+ROWS_AT_ONCE = 512
+
+
+@inlined
+def gather_weighty(
+    posteriors: np.ndarray, state: int, tile: int, chosen: np.ndarray, weights: np.ndarray
+) -> tuple[int, int]:
+    """List a state's next frames of any weight, from `tile` on. Returns how many, and where next."""
+    found = 0
+    while tile < len(posteriors) and found + LANES <= len(chosen):
+        if total(exceeds(load(posteriors, (tile, state)), _LEAST_WEIGHT)) > 0:
+            for lane in range(LANES):
+                chosen[found] = tile * LANES + lane
+                weights[found] = posteriors[tile, state, lane]
+                found += posteriors[tile, state, lane] > _LEAST_WEIGHT
+        tile += 1
+    return found, tile
 
 
 @kernel
@@ -15,29 +31,23 @@ def weighted_moments(frames: np.ndarray, origin: np.ndarray, posteriors: np.ndar
     """Σ γ v vᵀ for each state, where v = (1, frame - origin)."""
     width, states = 1 + len(origin), posteriors.shape[1]
     moments = np.zeros((states, width, width))
-    chosen = np.empty(_ROWS_AT_ONCE + LANES, np.int64)
-    weights = np.empty(_ROWS_AT_ONCE + LANES, np.float32)
-    scaled = np.empty((_ROWS_AT_ONCE + LANES, width), np.float32)
+    chosen, weights = np.empty(ROWS_AT_ONCE, np.uint64), np.empty(ROWS_AT_ONCE, np.float32)
+    scaled = np.empty((ROWS_AT_ONCE, width), np.float32)
     product = np.empty((width, width), np.float32)
     for s in range(states):
-        found = 0
-        for tile in range(len(posteriors)):
-            if total(exceeds(load(posteriors, (tile, s)), _LEAST_WEIGHT)) > 0:
-                for lane in range(LANES):
-                    chosen[found] = tile * LANES + lane
-                    weights[found] = posteriors[tile, s, lane]
-                    found += posteriors[tile, s, lane] > _LEAST_WEIGHT
-            if found >= _ROWS_AT_ONCE or (found and tile == len(posteriors) - 1):
-                for n in range(found):
-                    root, row = np.sqrt(weights[n]), frames[chosen[n]]
-                    scaled[n, 0] = root
-                    for j in range(width - 1):
-                        scaled[n, 1 + j] = root * (row[j] - origin[j])
+        tile = 0
+        while tile < len(posteriors):
+            found, tile = gather_weighty(posteriors, s, tile, chosen, weights)
+            for n in range(found):
+                root = np.sqrt(weights[n])
+                scaled[n, 0] = root
+                for j in range(width - 1):
+                    scaled[n, 1 + j] = root * (frames[chosen[n], j] - origin[j])
+            if found:
                 np.dot(scaled[:found].T, scaled[:found], product)
                 for i in range(width):
                     for j in range(width):
                         moments[s, i, j] += product[i, j]
-                found = 0
     return moments
 
 
@@ -67,7 +77,9 @@ def shrunk_gaussians(
         inverse = 1 / (moments[s, 0, 0] + covariance_weight)
         for i in range(width):
             for j in range(width):
-                covariances[s, i, j] = (covariances[s, i, j] + covariance_weight * pooled[i, j]) * inverse
+                covariances[s, i, j] = (
+                    covariances[s, i, j] + covariance_weight * pooled[i, j]
+                ) * inverse
             covariances[s, i, i] += diagonal * (1 + pooled[i, i])
     return means, covariances
 
@@ -77,7 +89,9 @@ def whiten(means: np.ndarray, covariances: np.ndarray, dimension: int) -> np.nda
     """Packed whiteners: the last rows of the inverse Cholesky factor condition on the context."""
     states, width = means.shape
     context = width - dimension
-    whiteners = np.empty((states, dimension * (context + 1) + dimension * (dimension + 1) // 2), np.float32)
+    whiteners = np.empty(
+        (states, dimension * (context + 1) + dimension * (dimension + 1) // 2), np.float32
+    )
     inverse = np.empty((width, width))
     for s in range(states):
         factor = np.linalg.cholesky(covariances[s])

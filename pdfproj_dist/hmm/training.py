@@ -90,7 +90,9 @@ class Trainer:
 def train(sequences: Sequences, recipe: Recipe, assignment: np.ndarray | None = None) -> Hmm:
     """An HMM of the sequences, started from `assignment` or else from slices of time."""
     trainer = Trainer(sequences, recipe)
-    model = trainer.begin(time_slices(sequences, recipe.states) if assignment is None else assignment)
+    model = trainer.begin(
+        time_slices(sequences, recipe.states) if assignment is None else assignment
+    )
     least_gain = recipe.tolerance * len(sequences.frames) * sequences.dimension
     previous = -np.inf
     for _ in range(recipe.steps):

@@ -1,0 +1,1 @@
+"""A job: its schema, its plan, and the Dask graph that carries it out."""

@@ -37,11 +37,12 @@ class Extractor(Protocol):
 class Kind(NamedTuple):
     extractor: Callable[[int, int, int], Extractor]
     extra_features: int = 0  # beyond `size`
+    cepstral: bool = False  # the features are the DCT of log band powers
 
 
 KINDS = {
-    "lfcc": Kind(partial(Cepstrum, linear_centres)),
-    "mfcc": Kind(partial(Cepstrum, mel_centres)),
+    "lfcc": Kind(partial(Cepstrum, linear_centres), cepstral=True),
+    "mfcc": Kind(partial(Cepstrum, mel_centres), cepstral=True),
     "ar": Kind(Autoregression, extra_features=1),
 }
 
@@ -82,6 +83,10 @@ class Branch:
     @property
     def dimension(self) -> int:
         return self.size + KINDS[self.kind].extra_features
+
+    @property
+    def cepstral(self) -> bool:
+        return KINDS[self.kind].cepstral
 
     def extractor(self, sample_rate: int) -> Extractor:
         return _set_up(self, sample_rate)[0]
@@ -142,7 +147,9 @@ def project_clips(
             first = starts[batch[0]]
             segments = np.empty((counts[batch].sum(), size), np.float32)
             for i in batch:
-                cut_segments(waveforms[i], size, segments[starts[i] - first : starts[i + 1] - first])
+                cut_segments(
+                    waveforms[i], size, segments[starts[i] - first : starts[i + 1] - first]
+                )
             for row in range(0, len(segments), rows_at_once):
                 spectra = Spectra.of(segments[row : row + rows_at_once])
                 rows = slice(first + row, first + row + len(spectra.log_level))

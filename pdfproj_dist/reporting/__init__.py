@@ -1,0 +1,1 @@
+"""What a finished run shows: MLflow, figures, the report and the cube's accessor."""

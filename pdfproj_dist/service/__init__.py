@@ -1,0 +1,1 @@
+"""Running a job: clusters, the driver, and submit, status and cancel."""

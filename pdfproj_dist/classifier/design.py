@@ -1,0 +1,83 @@
+"""A classifier's design: every setting, with nothing left to a default."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from pdfproj_dist.audio.conditioning import Conditioner
+from pdfproj_dist.decision.descriptors import descriptor_sizes
+from pdfproj_dist.decision.ridge import Layout
+from pdfproj_dist.decision.rules import Rule
+from pdfproj_dist.hmm import scoring, training
+from pdfproj_dist.hmm.background import statistics_size
+from pdfproj_dist.hmm.forms import FORMS
+from pdfproj_dist.hmm.training import Recipe
+from pdfproj_dist.projection.branch import Branch, common_shift
+
+Engine = Literal["native", "hmmlearn"]
+
+
+@dataclass(frozen=True)
+class View:
+    """A branch under one HMM form: one place on the cube's `branch` axis."""
+
+    branch: Branch
+    form: str = "plain"
+
+    @property
+    def name(self) -> str:
+        return self.branch.name if self.form == "plain" else f"{self.branch.name}_{self.form}"
+
+
+def engine_functions(engine: Engine) -> tuple[Callable, Callable]:
+    """The engine's `train` and `score`."""
+    if engine == "native":
+        return training.train, scoring.score
+    from pdfproj_dist.hmm import bridge  # importing hmmlearn takes a second
+
+    return bridge.train, bridge.score
+
+
+@dataclass(frozen=True)
+class Design:
+    sample_rate: int
+    views: tuple[View, ...]
+    described: tuple[Branch, ...]  # the branches whose descriptors the fusion reads
+    recipe: Recipe
+    engine: Engine
+    rule: Rule
+    false_alarm_rate: float
+    seed: int
+
+    @property
+    def fused(self) -> bool:
+        return self.rule.method == "fusion"
+
+    @cached_property
+    def branches(self) -> tuple[Branch, ...]:
+        return tuple(dict.fromkeys(view.branch for view in self.views))
+
+    @cached_property
+    def conditioner(self) -> Conditioner:
+        longest = max(branch.segment for branch in self.branches)
+        return Conditioner(self.sample_rate, common_shift(self.branches), longest)
+
+    @cached_property
+    def backgrounds(self) -> tuple[View, ...]:
+        """The views that also get one HMM of all classes. A mixture needs one, for novelty."""
+        if self.fused:
+            return self.views
+        return (min(self.views, key=lambda view: abs(view.branch.dimension - 32)),)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(
+            tuple(size for each in self.described for size in descriptor_sizes(each.dimension)),
+            tuple(statistics_size(view.branch.dimension) for view in self.backgrounds),
+        )
+
+    def recipe_for(self, view: View) -> Recipe:
+        # A lagged state has three times the parameters.
+        scale = 3 if FORMS[view.form].lagged else 1
+        return replace(self.recipe, shrinkage=scale * self.recipe.shrinkage)

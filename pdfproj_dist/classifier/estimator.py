@@ -1,0 +1,208 @@
+"""The classifier under scikit-learn's conventions."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from pdfproj_dist import limits
+from pdfproj_dist.audio.conditioning import working_rate
+from pdfproj_dist.audio.decoding import check_waveform, decode, read_header
+from pdfproj_dist.classifier.files import read_model, write_model
+from pdfproj_dist.classifier.fitting import fit_model
+from pdfproj_dist.classifier.model import Model, Sound, Verdicts
+from pdfproj_dist.classifier.settings import DecisionSettings, Settings
+from pdfproj_dist.errors import InputError
+from pdfproj_dist.projection.branch import Branch
+
+Clips = Iterable[ArrayLike | str | os.PathLike]
+
+
+class MixtureClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies clips by PDF projection.
+
+    A clip is a waveform of any length, (frames,) or (frames, channels), or the path of an audio
+    file. The parameters after `sample_rate` are the job file's keys of the same names, and None
+    leaves one to the preset.
+
+    Parameters
+    ----------
+    sample_rate
+        The rate of waveforms given as arrays. Files carry their own.
+    branches
+        `Branch` objects, or mappings with the keys of a job file's `[[branches]]`.
+    """
+
+    def __init__(
+        self,
+        sample_rate: int | None = None,
+        *,
+        preset: str = "default",
+        branches: Sequence[Branch | Mapping[str, Any]] | None = None,
+        states: int | None = None,
+        steps: int | None = None,
+        shrinkage: float | None = None,
+        engine: str = "native",
+        method: str | None = None,
+        annealing: float = -3.0,
+        weights: Sequence[float] | None = None,
+        priors: Mapping[Any, float] | None = None,
+        false_alarm_rate: float = 0.05,
+        seed: int = 0,
+    ) -> None:
+        self.sample_rate = sample_rate
+        self.preset = preset
+        self.branches = branches
+        self.states = states
+        self.steps = steps
+        self.shrinkage = shrinkage
+        self.engine = engine
+        self.method = method
+        self.annealing = annealing
+        self.weights = weights
+        self.priors = priors
+        self.false_alarm_rate = false_alarm_rate
+        self.seed = seed
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Clips, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Train on clips and their labels. `groups` stay whole in the inner validation."""
+        settings, clips, y = self._settings(), _as_list(X), column_or_1d(y)
+        check_classification_targets(y)
+        classes, truth = np.unique(y, return_inverse=True)
+        groups = None if groups is None else column_or_1d(groups)
+        if len(y) != len(clips) or (groups is not None and len(groups) != len(clips)):
+            raise InputError(
+                f"Give one label, and one group if any, for each of {len(clips)} clips."
+            )
+        if not 2 <= len(classes) <= limits.MAX_LABELS:
+            raise InputError(f"Give 2 to {limits.MAX_LABELS:,} labels, not {len(classes):,}.")
+        sounds = list(_sounds(clips, self.sample_rate))
+        lossy = any(read_header(os.fspath(clip)).lossy for clip in clips if _is_path(clip))
+        design = settings.design(
+            working_rate((rate for _, rate in sounds), lossy),
+            float(np.median([len(samples) / rate for samples, rate in sounds])),
+            [str(label) for label in classes],
+        )
+        self.model_ = fit_model(design, sounds, truth, classes.tolist(), groups)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Clips, sample_rate: int | None = None) -> np.ndarray:
+        """The likeliest label of each clip. `sample_rate` is these waveforms', if it differs."""
+        best = self.predict_proba(X, sample_rate).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Clips, sample_rate: int | None = None) -> np.ndarray:
+        """Calibrated probabilities (clips, labels), in the order of `classes_`."""
+        return self.judge(X, sample_rate).probability
+
+    def judge(self, X: Clips, sample_rate: int | None = None) -> Verdicts:
+        """Each clip's `probability`, `familiarity`, and whether it is `unknown`."""
+        return self._fitted().judge(self._sounds(X, sample_rate))
+
+    def log_likelihood(self, X: Clips, sample_rate: int | None = None) -> np.ndarray:
+        """log J + log p(Z|H) as (clips, labels, branches)."""
+        return self._fitted().log_likelihood(self._sounds(X, sample_rate))
+
+    def save(self, folder: str | os.PathLike) -> None:
+        """Write a model folder, which `load_model` and the command line read."""
+        write_model(self._fitted(), os.fspath(folder))
+
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        if self.false_alarm_rate != self.model_.design.false_alarm_rate:  # needs no refit
+            rate = DecisionSettings.checked({"false_alarm_rate": self.false_alarm_rate}, _NAME)
+            design = replace(self.model_.design, false_alarm_rate=rate.false_alarm_rate)
+            self.model_ = replace(self.model_, design=design)
+        return self.model_
+
+    def _sounds(self, X: Clips, sample_rate: int | None) -> Iterator[Sound]:
+        return _sounds(
+            _as_list(X), sample_rate or self.sample_rate or self.model_.design.sample_rate
+        )
+
+    def _settings(self) -> Settings:
+        rows = self.branches and [vars(b) if isinstance(b, Branch) else b for b in self.branches]
+        values = {
+            "preset": self.preset,
+            "engine": self.engine,
+            "seed": self.seed,
+            "branches": rows,
+            "hmm": {"states": self.states, "steps": self.steps, "shrinkage": self.shrinkage},
+            "decision": {
+                "method": self.method,
+                "annealing": self.annealing,
+                "weights": self.weights,
+                "priors": self.priors and {str(key): p for key, p in self.priors.items()},
+                "false_alarm_rate": self.false_alarm_rate,
+            },
+        }
+        return Settings.checked(values, _NAME)
+
+
+_NAME = MixtureClassifier.__name__
+
+
+def load_model(folder: str | os.PathLike) -> MixtureClassifier:
+    """The fitted classifier in a model folder, or in a run's folder, at a path or URL."""
+    model = read_model(os.fspath(folder))
+    design, rule = model.design, model.design.rule
+    settings = Settings().filled_in(design)
+    classifier = MixtureClassifier(
+        design.sample_rate,
+        branches=[row.model_dump() for row in settings.branches or ()],
+        **settings.hmm.model_dump(exclude={"tolerance"}),
+        engine=design.engine,
+        method=rule.method,
+        annealing=rule.annealing,
+        weights=rule.weights,
+        priors=dict(zip(model.labels, rule.priors, strict=True)) if rule.priors else None,
+        false_alarm_rate=design.false_alarm_rate,
+        seed=design.seed,
+    )
+    classifier.model_, classifier.classes_ = model, np.array(model.labels)
+    return classifier
+
+
+def _is_path(clip: object) -> bool:
+    return isinstance(clip, str | os.PathLike)
+
+
+def _as_list(X: Any) -> list:
+    clips = [] if _is_path(X) else list(X.to_numpy() if hasattr(X, "to_numpy") else X)
+    if _is_path(X) or (clips and not _is_path(clips[0]) and np.isscalar(clips[0])):
+        raise InputError("Give a list of clips. For one clip, put it in a list: [clip].")
+    return clips
+
+
+def _sounds(clips: list, sample_rate: int | None) -> Iterator[Sound]:
+    problems: list[str] = []
+    for index, clip in enumerate(clips):
+        if sample_rate is None and not _is_path(clip):
+            raise InputError(f"Give the waveforms' rate: {_NAME}(sample_rate=...).")
+        try:
+            if _is_path(clip):
+                sound = decode(os.fspath(clip))
+            else:
+                sound = (
+                    check_waveform(clip, int(sample_rate or 0), f"clip {index}"),
+                    int(sample_rate or 0),
+                )
+        except InputError as error:
+            problems += error.problems
+        if not problems:
+            yield sound
+    if problems:
+        raise InputError(*problems)

@@ -1,0 +1,132 @@
+"""A model as two files: its design in JSON, and its arrays. Neither can hold code."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from pdfproj_dist.audio import locations
+from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.model import Model
+from pdfproj_dist.decision.novelty import Novelty
+from pdfproj_dist.decision.ridge import REGRESSIONS, Ridge
+from pdfproj_dist.decision.rules import Calibration
+from pdfproj_dist.errors import InputError
+from pdfproj_dist.hmm.forms import FORMS
+from pdfproj_dist.hmm.model import Hmm, kept_entries
+from pdfproj_dist.storage.folder import Folder
+
+MODEL_FORMAT = 1
+DESCRIPTION, ARRAYS = "model.json", "arrays.npz"
+
+
+@dataclass(frozen=True)
+class _Description:
+    format: int
+    labels: tuple[str | int | float | bool, ...]
+    design: Design
+    arrays_sha256: str
+
+
+_DESCRIPTION = TypeAdapter(_Description)
+
+
+def model_files(model: Model) -> dict[str, bytes]:
+    """The files by name, in the order in which to write them."""
+    parts = {
+        **{f"hmms.{v.name}": each for v, each in zip(model.design.views, model.hmms, strict=True)},
+        **{
+            f"backgrounds.{view.name}": each
+            for view, each in zip(model.design.backgrounds, model.backgrounds, strict=True)
+        },
+        "calibration": model.calibration,
+        "novelty": model.novelty,
+        **({"ridge": model.ridge} if model.ridge else {}),
+    }
+    arrays = {
+        f"{name}.{field}": array
+        for name, part in parts.items()
+        for field, array in part._asdict().items()
+    }
+    buffer = io.BytesIO()
+    np.savez(buffer, lengths=model.lengths, **arrays)
+    checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()
+    description = _Description(MODEL_FORMAT, model.labels, model.design, checksum)
+    return {ARRAYS: buffer.getvalue(), DESCRIPTION: _DESCRIPTION.dump_json(description, indent=1)}
+
+
+def write_model(model: Model, location: str) -> None:
+    """Into a new or empty folder, or over another model."""
+    folder = Folder(location)
+    if set(folder.names()) - {DESCRIPTION, ARRAYS}:
+        raise InputError(f"{location}: holds something other than a model. Choose another folder.")
+    folder.replace(model_files(model), seals=[DESCRIPTION])
+
+
+def read_model(location: str) -> Model:
+    """The model in a folder, or in the run whose folder this is."""
+    if locations.is_folder(inner := locations.join(location, "model")):
+        location = inner
+    contents = {}
+    for name in (DESCRIPTION, ARRAYS):
+        with locations.open_binary(locations.join(location, name)) as file:
+            contents[name] = file.read()
+    try:
+        if (found := json.loads(contents[DESCRIPTION])["format"]) > MODEL_FORMAT:
+            raise InputError(
+                f"{location}: the model has format {found}, and this release reads up to "
+                f"{MODEL_FORMAT}. Upgrade pdfproj."
+            )
+        description = _DESCRIPTION.validate_json(contents[DESCRIPTION])
+        if hashlib.sha256(contents[ARRAYS]).hexdigest() != description.arrays_sha256:
+            raise ValueError(f"{ARRAYS} does not match its checksum")
+        with np.load(io.BytesIO(contents[ARRAYS]), allow_pickle=False) as arrays:
+            model = _assemble(description, dict(arrays))
+        _check_shapes(model)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{location}: the model is damaged ({cause}). Copy it again, or rerun its job."
+        ) from error
+    return model
+
+
+def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model:
+    def fields(name: str, names: tuple[str, ...]) -> list[np.ndarray]:
+        return [arrays[f"{name}.{field}"] for field in names]
+
+    design = description.design
+    return Model(
+        design,
+        description.labels,
+        tuple(Hmm(*fields(f"hmms.{view.name}", Hmm._fields)) for view in design.views),
+        tuple(Hmm(*fields(f"backgrounds.{view.name}", Hmm._fields)) for view in design.backgrounds),
+        Ridge(*fields("ridge", Ridge._fields)) if design.fused else None,
+        Calibration(*fields("calibration", Calibration._fields)),
+        Novelty(*fields("novelty", Novelty._fields)),
+        arrays["lengths"],
+    )
+
+
+def _check_shapes(model: Model) -> None:
+    """The kernels trust these shapes, and would read past an array that broke them."""
+    design, labels = model.design, len(model.labels)
+    expected = [(model.calibration.offsets, (labels,))]
+    if model.ridge:
+        expected.append((model.ridge.weights, (design.layout.sizes.sum(), labels, REGRESSIONS)))
+    for views, hmms, stack in (
+        (design.views, model.hmms, (labels,)),
+        (design.backgrounds, model.backgrounds, ()),
+    ):
+        for view, hmm in zip(views, hmms, strict=True):
+            dimension, states = view.branch.dimension, max(hmm.start.shape[-1], 1)
+            entries = kept_entries(dimension, 1 + dimension * (1 + FORMS[view.form].lagged)).sum()
+            shapes = (states,), (states, states), (states, entries)
+            expected += [(a, stack + shape) for a, shape in zip(hmm, shapes, strict=True)]
+    if any(array.shape != shape for array, shape in expected):
+        raise ValueError(f"{DESCRIPTION} and {ARRAYS} disagree")

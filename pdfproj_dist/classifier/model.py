@@ -1,0 +1,108 @@
+"""A trained classifier: plain arrays, and the way from a waveform to a verdict."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.stages import Observed, gather_evidence
+from pdfproj_dist.decision.descriptors import describe
+from pdfproj_dist.decision.evidence import Evidence
+from pdfproj_dist.decision.novelty import Novelty
+from pdfproj_dist.decision.ridge import Ridge
+from pdfproj_dist.decision.rules import Calibration
+from pdfproj_dist.hmm.model import Hmm
+from pdfproj_dist.projection.branch import project_clips
+
+Sound = tuple[np.ndarray, int]  # samples and their rate
+_BATCH_SAMPLES = 1 << 20
+
+
+class Verdicts(NamedTuple):
+    probability: np.ndarray  # (clips, labels)
+    familiarity: np.ndarray  # (clips,)
+    unknown: np.ndarray  # (clips,) bool
+
+
+@dataclass(frozen=True)
+class Model:
+    design: Design
+    labels: tuple[str | int | float | bool, ...]
+    hmms: tuple[Hmm, ...]  # for each view, a stack over labels
+    backgrounds: tuple[Hmm, ...]
+    ridge: Ridge | None
+    calibration: Calibration
+    novelty: Novelty
+    lengths: np.ndarray  # (labels,): the median N of each label's training clips
+
+    @classmethod
+    def finish(
+        cls,
+        design: Design,
+        labels: Sequence[str | int | float | bool],
+        hmms: Iterable[Hmm],
+        backgrounds: Iterable[Hmm],
+        ridge: Ridge | None,
+        held_out: Evidence,
+        truth: np.ndarray,
+    ) -> "Model":
+        """Calibrate trained parts on the training clips' held-out evidence."""
+        lengths = [np.median(held_out.n_samples[truth == label]) for label in range(len(labels))]
+        return cls(
+            design,
+            tuple(labels),
+            tuple(hmms),
+            tuple(backgrounds),
+            ridge,
+            Calibration.fit(design.rule, held_out, truth),
+            Novelty.fit(held_out),
+            np.array(lengths),
+        )
+
+    def judge(self, sounds: Iterable[Sound]) -> Verdicts:
+        """Each sound's verdict, which does not depend on the others. Memory stays bounded."""
+        probability, familiarity = [np.empty((0, len(self.labels)))], [np.empty(0)]
+        for batch in self._conditioned_batches(sounds):
+            evidence = self.evidence(batch)
+            probability.append(self.calibration.probabilities(self.design.rule, evidence))
+            familiarity.append(self.novelty.familiarity(evidence))
+        scores = np.concatenate(familiarity)
+        threshold = self.novelty.threshold(self.design.false_alarm_rate)
+        return Verdicts(np.vstack(probability), scores, scores < threshold)
+
+    def log_likelihood(self, sounds: Iterable[Sound]) -> np.ndarray:
+        """The cube (clips, labels, branches) of these sounds."""
+        return np.vstack([self.evidence(batch).cube for batch in self._conditioned_batches(sounds)])
+
+    def evidence(self, waveforms: Sequence[np.ndarray]) -> Evidence:
+        """What the models say about conditioned waveforms."""
+        design = self.design
+        projections = project_clips(waveforms, design.branches, design.sample_rate)
+        rows = [describe(*projections[branch][:2]) for branch in design.described]
+        likelihoods, backgrounds = [], []
+        for view, hmms in zip(design.views, self.hmms, strict=True):
+            observed = Observed.of(view, projections[view.branch])
+            likelihoods.append(observed.likelihoods(hmms))
+            if view in design.backgrounds:
+                background = self.backgrounds[len(backgrounds)]
+                backgrounds.append(observed.background_likelihood(background))
+                if self.ridge:
+                    rows.append(observed.statistics(background))
+        regressions = self.ridge.outputs(np.hstack(rows), design.layout) if self.ridge else None
+        n_samples = np.array([len(waveform) for waveform in waveforms])
+        return gather_evidence(
+            design, np.stack(likelihoods, axis=2), backgrounds, n_samples, regressions
+        )
+
+    def _conditioned_batches(self, sounds: Iterable[Sound]) -> Iterator[list[np.ndarray]]:
+        batch, samples = [], 0
+        for sound in sounds:
+            batch.append(self.design.conditioner(*sound))
+            samples += len(batch[-1])
+            if samples >= _BATCH_SAMPLES:
+                yield batch
+                batch, samples = [], 0
+        if batch:
+            yield batch

@@ -1,0 +1,63 @@
+"""The commands that apply a saved classifier to clips."""
+
+from pdfproj_dist.cli.output import error_cells, print_json, print_table
+
+
+def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
+    """Label audio files.
+
+    Parameters
+    ----------
+    model
+        A model's folder, or its run's.
+    audio
+        Audio files, or folders of them.
+    json
+        Print a list of objects in place of the table.
+    """
+    from pdfproj_dist.audio.clips import Clip
+    from pdfproj_dist.audio.sources import find_audio
+    from pdfproj_dist.classifier.batch import describe_verdicts, judge_clips
+    from pdfproj_dist.classifier.files import read_model
+
+    trained, paths = read_model(model), find_audio(audio)
+    verdicts = describe_verdicts(trained, judge_clips(trained, [Clip(path, "") for path in paths]))
+    results = [{"path": path, **verdict} for path, verdict in zip(paths, verdicts, strict=True)]
+    if json:
+        print_json(results)
+    else:
+        rows = (
+            [r["path"], str(r["label"]), f"{r['probability']:.3f}", "unknown" * r["unknown"]]
+            for r in results
+        )
+        print_table(["File", "Label", "Probability", ""], rows)
+
+
+def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
+    """Test a saved classifier on new labelled audio.
+
+    Parameters
+    ----------
+    model
+        A model's folder, or its run's.
+    source
+        A manifest, a folder with one subfolder for each label, or a job file that names one.
+    json
+        Print one object in place of the table.
+    """
+    from pdfproj_dist.audio.sources import read_source
+    from pdfproj_dist.classifier.batch import evaluate_clips
+    from pdfproj_dist.classifier.files import read_model
+    from pdfproj_dist.errors import InputError
+    from pdfproj_dist.pipeline.job import load_job
+
+    trained = read_model(model)
+    if (labelled := load_job(source).source) is None:
+        raise InputError(f"{source}: names no source. Give the folder of synthetic audio itself.")
+    result = evaluate_clips(trained, read_source(labelled))
+    if json:
+        print_json(result)
+    else:
+        lines = [*result["labels"], result | {"label": "All labels"}]
+        rows = ([each["label"], f"{each['clips']:,}", *error_cells(each)] for each in lines)
+        print_table(["Label", "Clips", "Errors", "Rate", "95% interval"], rows)

@@ -1,0 +1,111 @@
+"""The commands that run a job."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter, validators
+
+from pdfproj_dist.cli.output import error_cells, print_table, progress_bars
+
+if TYPE_CHECKING:
+    from pdfproj_dist.pipeline.job import Job
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class JobOptions:
+    out: str | None = None
+    "The run's folder or URL; runs/<name> by default."
+    preset: Literal["default", "paper"] | None = None
+    "The default classifier, or exactly the paper's method."
+    folds: int | None = None
+    "Stratified folds, 3 by default. A manifest's own `fold` or `split` overrides it."
+    workers: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None
+    "Local worker processes; one for each core by default."
+    scheduler: str | None = None
+    "The address of a Dask scheduler to use instead."
+    tracking_uri: str | None = None
+    "An MLflow server or database; MLFLOW_TRACKING_URI, or else runs/mlflow.db."
+    skip_bad_files: bool | None = None
+    "List unreadable clips and go on without them, rather than refuse the job."
+    drop_features: bool = False
+    "Delete features.zarr once the job has finished."
+
+    def settings(self) -> dict[str, Any]:
+        """The job file's keys that these options override."""
+        values = {
+            "preset": self.preset,
+            "folds": self.folds,
+            "skip_bad_files": self.skip_bad_files,
+            "keep_features": False if self.drop_features else None,
+        }
+        return {key: value for key, value in values.items() if value is not None}
+
+
+def demo(*, options: JobOptions | None = None) -> None:
+    """Run the whole job on synthetic sounds of struck and dropped objects."""
+    from pdfproj_dist.pipeline.job import Job
+
+    options = options or JobOptions()
+    _run(Job.checked({"name": "demo", "synthetic": {}, **options.settings()}, "demo"), options)
+
+
+def run(source: str, /, *, options: JobOptions | None = None) -> None:
+    """Train and test classifiers on labelled audio.
+
+    Parameters
+    ----------
+    source
+        A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
+    """
+    from pdfproj_dist.pipeline.job import load_job
+
+    options = options or JobOptions()
+    _run(load_job(source, **options.settings()), options)
+
+
+def _run(job: "Job", options: JobOptions) -> None:
+    from pdfproj_dist.service.running import run_job
+
+    with progress_bars() as show:
+        summary = run_job(
+            job,
+            options.out,
+            scheduler=options.scheduler,
+            workers=options.workers,
+            tracking_uri=options.tracking_uri,
+            on_progress=show,
+        )
+    print_results(summary)
+
+
+def print_results(summary: dict[str, Any]) -> None:
+    kind = "synthetic clips" if summary["synthetic"] else "clips"
+    print(f"{summary['name']}: {summary['clips']:,} held-out {kind}, {summary['labels']} labels\n")
+    rows = [
+        [
+            each["title"],
+            *error_cells(each),
+            "headline"
+            if each["name"] == summary["headline"]
+            else "optimistic" * each["optimistic"],
+        ]
+        for each in summary["comparisons"]
+    ]
+    print_table(["Classifier", "Errors", "Rate", "95% interval", ""], rows)
+    if any(each["optimistic"] for each in summary["comparisons"]):
+        print(
+            "\nOptimistic: its branches, weights or l were chosen on the clips that it is scored on."
+        )
+    out = summary["out"].removeprefix(os.getcwd() + os.sep)
+    print()
+    print_table(
+        ["Report", f"{out}/report.html"],
+        [
+            ["Cube", f"xarray.open_zarr({out + '/cube.zarr'!r})"],
+            ["Classify", f"pdfproj predict {shlex.quote(out + '/model')} FILE"],
+            ["MLflow", summary.get("mlflow") or "pdfproj ui"],
+        ],
+    )

@@ -1,0 +1,59 @@
+"""Results on stdout, and progress on stderr."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1, ensure_ascii=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Never wrapped or cut, and users' text is never read as markup or as terminal codes."""
+    from rich.cells import cell_len
+
+    table = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = (
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+        print("  ".join(cells).rstrip())
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def error_cells(result: Mapping[str, Any]) -> list[str]:
+    low, high = result["interval"]
+    return [f"{result['errors']:,}", f"{result['error_rate']:.2%}", f"{low:.2%} to {high:.2%}"]
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[Mapping[str, tuple[int, int]]], None]]:
+    """A bar for each stage on a terminal; elsewhere, a line for each quarter of the job."""
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    console = Console(stderr=True)
+    bars: dict[str, TaskID] = {}
+    quarters: set[int] = set()
+
+    def show(progress: Mapping[str, tuple[int, int]]) -> None:
+        for stage, (done, total) in progress.items():
+            if stage not in bars:
+                bars[stage] = display.add_task(stage, total=total)
+            display.update(bars[stage], completed=done)
+        done, total = map(sum, zip(*progress.values(), strict=True))
+        if not console.is_terminal and 4 * done // total not in quarters:
+            quarters.add(4 * done // total)
+            print(", ".join(f"{s} {d}/{t}" for s, (d, t) in progress.items()), file=sys.stderr)
+
+    with Progress(
+        console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
+    ) as display:
+        yield show

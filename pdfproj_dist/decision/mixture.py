@@ -1,0 +1,76 @@
+"""The paper's classifiers, over a cube of log-likelihoods (clips, labels, branches)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+ANNEALING_GRID = tuple(range(-10, 6))
+PAPER_ANNEALING = -3.0
+
+
+def annealed(cube: np.ndarray, n_samples: np.ndarray, annealing: float | None) -> np.ndarray:
+    """L / C, where C = N·e^l. With no annealing C is 1."""
+    if annealing is None:
+        return cube.astype(np.float64)
+    return cube / (n_samples * np.exp(annealing))[:, None, None]
+
+
+def mixture_scores(
+    cube: np.ndarray,
+    n_samples: np.ndarray,
+    annealing: float | None = PAPER_ANNEALING,
+    weights: np.ndarray | None = None,
+    priors: np.ndarray | None = None,
+) -> np.ndarray:
+    """The log of what eq. 6 maximises, as (clips, labels).
+
+    No annealing gives eq. 4. `weights` are α, by branch or by label and branch, and flat by
+    default; one branch for each label gives eq. 3.
+    """
+    terms = annealed(cube, n_samples, annealing)
+    alpha = np.ones(cube.shape[2]) if weights is None else np.asarray(weights, np.float64)
+    with np.errstate(divide="ignore"):
+        terms += np.log(alpha / alpha.sum(axis=-1, keepdims=True))
+    largest = terms.max(axis=2)
+    terms -= largest[..., None]
+    scores = largest + np.log(np.exp(terms, out=terms) @ np.ones(cube.shape[2]))
+    return scores if priors is None else scores + np.log(priors)
+
+
+def subset_weights(subset: Sequence[int], branches: int) -> np.ndarray:
+    return np.isin(np.arange(branches), subset).astype(np.float64)
+
+
+def own_likelihoods(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The total log-likelihood of each label's own clips, as (labels, branches)."""
+    totals = np.zeros(cube.shape[1:])
+    np.add.at(totals, truth, cube[np.arange(len(truth)), truth])
+    return totals
+
+
+def class_specific_weights(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Eq. 3: each label keeps the one branch under which its own clips are likeliest."""
+    return np.eye(cube.shape[2])[own_likelihoods(cube, truth).argmax(axis=1)]
+
+
+def branch_errors(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The number of errors that each branch makes alone."""
+    return (cube.argmax(axis=1) != truth[:, None]).sum(axis=0)
+
+
+def error_curve(
+    cube: np.ndarray,
+    n_samples: np.ndarray,
+    truth: np.ndarray,
+    grid: Sequence[float] = ANNEALING_GRID,
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """The mixture's error rate at each l."""
+    scores = (mixture_scores(cube, n_samples, each, weights) for each in grid)
+    return np.array([np.mean(each.argmax(axis=1) != truth) for each in scores])
+
+
+def best_annealing(curve: np.ndarray) -> float:
+    """The l of least error on ANNEALING_GRID; among equals, the nearest to the paper's."""
+    grid = np.array(ANNEALING_GRID, np.float64)
+    return float(grid[np.lexsort((abs(grid - PAPER_ANNEALING), curve))[0]])

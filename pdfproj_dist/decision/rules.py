@@ -1,0 +1,48 @@
+"""The headline classifier's last stage: from evidence to calibrated probabilities."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pdfproj_dist.decision.calibration import softmax, stack
+from pdfproj_dist.decision.evidence import Evidence
+from pdfproj_dist.decision.mixture import PAPER_ANNEALING, mixture_scores
+
+
+@dataclass(frozen=True)
+class Rule:
+    method: Literal["fusion", "mixture"]
+    annealing: float = PAPER_ANNEALING
+    weights: tuple[float, ...] | None = None  # the mixture's α, by branch
+    priors: tuple[float, ...] | None = None  # by label
+
+    def mixture(self, evidence: Evidence) -> np.ndarray:
+        """Eq. 6 to the letter, priors included."""
+        weights, priors = (None if x is None else np.array(x) for x in (self.weights, self.priors))
+        return mixture_scores(evidence.cube, evidence.n_samples, self.annealing, weights, priors)
+
+    def experts(self, evidence: Evidence) -> np.ndarray:
+        """The scores (clips, labels, experts) that a calibration weighs."""
+        if self.method == "mixture":
+            return self.mixture(evidence)[..., None]
+        behind = evidence.cube.max(axis=1, keepdims=True) - evidence.cube
+        # The root keeps one branch's wild likelihood from outvoting all the others.
+        branches = -np.sqrt(behind / evidence.n_samples[:, None, None])
+        return np.concatenate([evidence.regressions, branches], axis=2)
+
+
+class Calibration(NamedTuple):
+    weights: np.ndarray  # (experts,)
+    offsets: np.ndarray  # (labels,)
+
+    @classmethod
+    def fit(cls, rule: Rule, held_out: Evidence, truth: np.ndarray) -> "Calibration":
+        offsets = np.zeros(held_out.cube.shape[1])
+        if rule.method == "fusion" and rule.priors is not None:
+            # The fusion has learned the training clips' own shares, which the priors replace.
+            offsets = np.log(np.array(rule.priors) / np.bincount(truth, minlength=len(offsets)))
+        return cls(stack(rule.experts(held_out), truth), offsets)
+
+    def probabilities(self, rule: Rule, evidence: Evidence) -> np.ndarray:
+        return softmax(rule.experts(evidence) @ self.weights + self.offsets)

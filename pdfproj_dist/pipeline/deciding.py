@@ -1,0 +1,157 @@
+"""The tasks downstream of the likelihoods: regressions, annealing, search and the baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.stages import gather_evidence
+from pdfproj_dist.decision import rivals
+from pdfproj_dist.decision.baseline import predict_by_svm
+from pdfproj_dist.decision.evidence import Evidence
+from pdfproj_dist.decision.mixture import error_curve
+from pdfproj_dist.decision.ridge import Layout, Ridge, fit_shard
+from pdfproj_dist.decision.rules import Calibration
+from pdfproj_dist.decision.validation import UNSCORED, Fit
+from pdfproj_dist.pipeline.modelling import Arrays
+from pdfproj_dist.storage.pieces import Piece, Rows, Series
+
+
+def _join(columns: Sequence[Rows], layout: Layout) -> np.ndarray:
+    clips = sum(len(rows) for _, rows in columns[0].sources)
+    joined, first = np.empty((clips, layout.sizes.sum()), np.float32), 0
+    for column in columns:
+        block = column.load()
+        joined[:, first : first + block.shape[1]] = block
+        first += block.shape[1]
+    return joined
+
+
+def centre(columns: Sequence[Rows]) -> Arrays:
+    means = [column.load().mean(axis=0, dtype=np.float32) for column in columns]
+    return {"centre": np.concatenate(means)}
+
+
+def regress(
+    columns: Sequence[Rows],
+    layout: Layout,
+    centre: Piece,
+    truth: np.ndarray,
+    labels: int,
+    parts: np.ndarray,
+) -> Arrays:
+    rows = _join(columns, layout)
+    weights, held_out = fit_shard(rows, layout, centre["centre"], truth, labels, parts)
+    return {"weights": weights, "outputs": held_out}
+
+
+def ridge(centre: Piece, shards: Sequence[Piece]) -> Arrays:
+    return Ridge.average(centre["centre"], (shard["weights"] for shard in shards))._asdict()
+
+
+def apply_ridge(columns: Sequence[Rows], layout: Layout, ridge: Piece) -> Arrays:
+    return {"outputs": Ridge(**ridge.load()).outputs(_join(columns, layout), layout)}
+
+
+@dataclass(frozen=True)
+class Likelihoods:
+    """One fit's likelihoods: of its tested clips, and of its training clips where validated."""
+
+    scores: tuple[Series, ...]  # for each view
+    index: int
+    fit: Fit
+    n_samples: np.ndarray  # of all clips
+
+    @property
+    def clips(self) -> np.ndarray:
+        return np.flatnonzero(self.fit.scorer != UNSCORED)
+
+    def cube(self) -> np.ndarray:
+        cube = None
+        for view, series in enumerate(self.scores):
+            blocks = (piece[f"likelihood_{self.index}"] for piece in series.pieces)
+            values = np.concatenate([block for block in blocks if len(block)])
+            if cube is None:
+                cube = np.empty((*values.shape, len(self.scores)))
+            cube[..., view] = values
+        assert cube is not None
+        return cube
+
+    def evidence(self, design: Design, outputs: Sequence[tuple[np.ndarray, Piece]]) -> Evidence:
+        """`outputs` are the regressions', with the clips that each piece is of."""
+        cube, clips, name = self.cube(), self.clips, f"background_{self.fit.models}"
+        backgrounds = [
+            self.scores[design.views.index(view)].select(clips, name).load()
+            for view in design.backgrounds
+        ]
+        regressions = None
+        if outputs:
+            order = np.argsort(np.concatenate([some for some, _ in outputs]))
+            regressions = np.concatenate([piece["outputs"] for _, piece in outputs])[order]
+        return gather_evidence(design, cube, backgrounds, self.n_samples[clips], regressions)
+
+
+def fuse(
+    likelihoods: Likelihoods,
+    design: Design,
+    outputs: Sequence[tuple[np.ndarray, Piece]],
+    truth: np.ndarray,
+) -> Arrays:
+    """The tested clips' probabilities. `truth` is of the training clips alone."""
+    evidence, tested = (
+        likelihoods.evidence(design, outputs),
+        likelihoods.fit.tested[likelihoods.clips],
+    )
+    calibration = Calibration.fit(design.rule, evidence.take(~tested), truth)
+    return {"probability": calibration.probabilities(design.rule, evidence.take(tested))}
+
+
+def choose(likelihoods: Likelihoods, truth: np.ndarray, annealing: float) -> Arrays:
+    """Annealing, subset search and weights, on a fit's training clips."""
+    training = likelihoods.fit.training[likelihoods.clips]
+    cube, n_samples = likelihoods.cube()[training], likelihoods.n_samples[likelihoods.fit.training]
+    return rivals.to_arrays(rivals.chosen_rivals(cube, n_samples, truth, annealing))
+
+
+def tested_cube(folds: Sequence[Likelihoods]) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out likelihoods of all tested clips, and which clips those are."""
+    clips = np.flatnonzero(np.any([each.fit.tested for each in folds], axis=0))
+    cube = None
+    for each in folds:
+        values = each.cube()[each.fit.tested[each.clips]]
+        if cube is None:
+            cube = np.empty((len(clips), *values.shape[1:]))
+        cube[each.fit.tested[clips]] = values
+    assert cube is not None
+    return cube, clips
+
+
+def search(folds: Sequence[Likelihoods], truth: np.ndarray, annealing: float) -> Arrays:
+    """The same choices on the tested clips themselves, as the paper makes them: optimistic."""
+    cube, clips = tested_cube(folds)
+    n_samples = folds[0].n_samples[clips]
+    chosen = rivals.chosen_rivals(cube, n_samples, truth[clips], annealing)
+    subset = chosen["searched_subset"].weights
+    return rivals.to_arrays(chosen) | {
+        "curve": error_curve(cube, n_samples, truth[clips], weights=subset)
+    }
+
+
+def anneal(
+    folds: Sequence[Likelihoods], truth: np.ndarray, subsets: dict[str, np.ndarray]
+) -> Arrays:
+    """Figure 3: error against l, for each named subset of branches."""
+    cube, clips = tested_cube(folds)
+    n_samples = folds[0].n_samples[clips]
+    return {
+        name: error_curve(cube, n_samples, truth[clips], weights=weights)
+        for name, weights in subsets.items()
+    }
+
+
+def baseline(sample: Rows, spectra: Series, fit: Fit, truth: np.ndarray) -> Arrays:
+    """The SVM's labels for a fold. `truth` is of the training clips alone."""
+    blocks = (piece["spectra"] for piece in spectra.pieces)
+    predicted = predict_by_svm(sample.load().astype(np.float32), blocks, fit.training, truth)
+    return {"predicted": predicted[fit.tested]}

@@ -1,0 +1,80 @@
+"""The graph's last tasks, which write what users open."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.files import model_files
+from pdfproj_dist.classifier.model import Model
+from pdfproj_dist.decision.ridge import Ridge
+from pdfproj_dist.pipeline.deciding import Likelihoods
+from pdfproj_dist.pipeline.modelling import Arrays, load_hmm
+from pdfproj_dist.pipeline.plan import Plan
+from pdfproj_dist.pipeline.results import Findings, branch_values, clip_values
+from pdfproj_dist.storage import features, run
+from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.pieces import Piece, Series
+from pdfproj_dist.storage.schema import build_dataset, store_files
+
+
+def final_model(
+    design: Design,
+    labels: Sequence[str],
+    stacks: Sequence[Piece],
+    backgrounds: Sequence[Piece],
+    ridge: Piece | None,
+    likelihoods: Likelihoods,
+    outputs: Sequence[tuple[np.ndarray, Piece]],
+    truth: np.ndarray,
+) -> Arrays:
+    """The model's files, as bytes."""
+    model = Model.finish(
+        design,
+        labels,
+        map(load_hmm, stacks),
+        map(load_hmm, backgrounds),
+        Ridge(**ridge.load()) if ridge else None,
+        likelihoods.evidence(design, outputs),
+        truth,
+    )
+    return {name: np.frombuffer(content, np.uint8) for name, content in model_files(model).items()}
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where results go. No piece depends on it."""
+
+    folder: Folder = field(compare=False)
+    plan: Plan = field(compare=False)
+
+
+def seal_features(
+    to: Destination, arrays: Sequence[features.FeatureArray], series: Sequence[Series]
+) -> None:
+    plan, branches = to.plan, to.plan.design.branches
+    clips = np.arange(len(plan.clips))
+    values = {
+        "log_j": np.column_stack([each.select(clips, "log_j").load() for each in series]),
+        "n_segments": plan.n_samples[:, None] // [branch.shift for branch in branches],
+        **clip_values(plan, clips),
+        **branch_values([branch.name for branch in branches], branches),
+    }
+    attributes = {"synthetic": plan.is_synthetic, "sample_rate": plan.design.sample_rate}
+    features.seal(to.folder / run.FEATURES, arrays, build_dataset(values, attributes))
+
+
+def publish(to: Destination, findings: Findings, model: Piece) -> None:
+    from pdfproj_dist.reporting.report import report_files  # only this worker needs to plot
+
+    cube, summary = findings.assemble(to.plan)
+    files = {
+        run.JOB: to.plan.job.as_toml().encode(),
+        run.SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
+        **{f"{run.CUBE}/{name}": content for name, content in store_files(cube).items()},
+        **{f"{run.MODEL}/{name}": array.tobytes() for name, array in model.load().items()},
+        **report_files(cube, summary),
+    }
+    run.publish(to.folder, files)

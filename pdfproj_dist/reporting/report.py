@@ -1,0 +1,2 @@
+def report_files(cube, summary):
+    return {}

@@ -1,0 +1,105 @@
+"""features.zarr: for each branch, one array of all clips' segments, end to end.
+
+Tasks fill the arrays a whole chunk at a time. The group's own metadata is written last, so the
+store does not open until it is complete.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import zarr
+
+from pdfproj_dist.errors import RunError
+from pdfproj_dist.projection.branch import Branch
+from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.schema import store_files
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_SEALS = (".zgroup", ".zmetadata")
+
+
+@dataclass(frozen=True)
+class FeatureArray:
+    store: Folder = field(compare=False)
+    branch: Branch
+    total_samples: int
+    chunk_samples: int
+    key: str  # of the audio and its conditioning
+
+    @property
+    def name(self) -> str:
+        return self.branch.name
+
+    def chunk_file(self, chunk: int) -> str:
+        return f"{self.name}/{chunk}.0"
+
+    def is_current(self) -> bool:
+        try:
+            return json.loads(self.store.read(f"{self.name}/.zattrs")).get("key") == self.key
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def create(self) -> None:
+        branch = self.branch
+        self.store.remove([f"{self.name}/.zattrs", self.name])
+        zarr.create_array(
+            (self.store / self.name).location,
+            shape=(self.total_samples // branch.shift, branch.dimension),
+            chunks=(self.chunk_samples // branch.shift, branch.dimension),
+            dtype=np.float32,
+            fill_value=np.nan,
+            compressors=None,  # it saves little here, for three times the time
+            zarr_format=2,
+            attributes={
+                "_ARRAY_DIMENSIONS": [f"segment_{branch.segment}", f"feature_{self.name}"],
+                "key": self.key,
+            },
+        )
+
+    def write_chunk(self, chunk: int, features: np.ndarray) -> None:
+        first = chunk * self.chunk_samples // self.branch.shift
+        self._open("r+")[first : first + len(features)] = features
+
+    def read(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The features of ascending clips, given where each starts and its length in samples."""
+        array, ends = self._open("r"), starts + lengths
+        breaks = np.flatnonzero(starts[1:] != ends[:-1])
+        firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
+        shift = self.branch.shift
+        runs = [
+            np.asarray(array[a // shift : b // shift]) for a, b in zip(firsts, lasts, strict=True)
+        ]
+        features = runs[0] if len(runs) == 1 else np.concatenate(runs)
+        if np.isnan(features[:, 0]).any():
+            raise RunError(
+                f"{self.store.location}: a chunk of {self.name} has gone. "
+                "Run the same command again to recompute it."
+            )
+        return features
+
+    def _open(self, mode: str) -> zarr.Array:
+        array = zarr.open_array((self.store / self.name).location, mode=mode, zarr_format=2)
+        if array.attrs.get("key") != self.key:  # a task that outlived its run
+            raise RunError(f"{self.store.location}: another job has taken over this folder.")
+        return array
+
+
+def unseal(store: Folder) -> None:
+    store.remove(reversed(_SEALS))
+
+
+def seal(store: Folder, arrays: Sequence[FeatureArray], per_clip: "xr.Dataset") -> None:
+    """Add the variables that describe clips and branches, and make the store open."""
+    metadata = [f"{array.name}/{file}" for array in arrays for file in (".zarray", ".zattrs")]
+    files = store_files(per_clip, {name: store.read(name) for name in metadata})
+    kept = {array.name for array in arrays}
+    store.replace(
+        {name: content for name, content in files.items() if name not in metadata},
+        _SEALS,
+        obsolete=[name for name in store.names() if name not in kept],
+    )

@@ -1,0 +1,78 @@
+"""Every variable of the two Zarr stores, declared once."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+STORE_FORMAT = 1
+# The one Zarr format that xarray opens with no options and no warning.
+ZARR_FORMAT = 2
+_CHUNK_VALUES = 1 << 20
+
+
+class Variable(NamedTuple):
+    dims: tuple[str, ...]
+    dtype: type
+    meaning: str
+    is_coordinate: bool = False
+
+
+VARIABLES = {
+    "log_likelihood": Variable(
+        ("clip", "label", "branch"), np.float64, "held-out log J + log p(Z|H), in nats"
+    ),
+    "log_j": Variable(("clip", "branch"), np.float64, "the J-function's log, in nats"),
+    "predicted": Variable(("clip",), object, "the headline classifier's held-out label"),
+    "probability": Variable(("clip", "label"), np.float64, "its calibrated probabilities"),
+    "n_segments": Variable(("clip", "branch"), np.int64, "the clip's rows of a branch's features"),
+    "label": Variable(("label",), object, "the label whose model scores the clip", True),
+    "path": Variable(("clip",), object, "the audio file", True),
+    "start": Variable(("clip",), np.float64, "seconds into the file; NaN for its start", True),
+    "end": Variable(("clip",), np.float64, "seconds into the file; NaN for its end", True),
+    "truth": Variable(("clip",), object, "the label that the source gives", True),
+    "fold": Variable(("clip",), object, "the fold in which the clip is held out", True),
+    "n_samples": Variable(("clip",), np.int64, "N of eq. 6: samples after padding", True),
+    "branch": Variable(("branch",), object, "kind_segment_size, and any form but plain", True),
+    "kind": Variable(("branch",), object, "the kind of feature", True),
+    "segment": Variable(("branch",), np.int64, "K: samples in a segment", True),
+    "size": Variable(("branch",), np.int64, "bands, or the AR order", True),
+    "form": Variable(("branch",), object, "the HMM's form", True),
+}
+
+
+def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> "xr.Dataset":
+    import xarray as xr
+
+    def described(name: str) -> tuple:
+        variable = VARIABLES[name]
+        array = np.asarray(values[name], variable.dtype)
+        return variable.dims, array, {"long_name": variable.meaning}
+
+    dataset = xr.Dataset(
+        {name: described(name) for name in values},
+        attrs={"pdfproj_format": STORE_FORMAT, **attributes},
+    )
+    return dataset.set_coords([name for name in values if VARIABLES[name].is_coordinate])
+
+
+def store_files(
+    dataset: "xr.Dataset", beside: Mapping[str, bytes] | None = None
+) -> dict[str, bytes]:
+    """A Zarr store's files by name. `beside` is the metadata of arrays written separately."""
+    import zarr
+    from zarr.core.buffer.cpu import Buffer
+
+    encoding = {}
+    for name, array in dataset.data_vars.items():
+        rows = max(1, _CHUNK_VALUES * len(array) // array.size)
+        encoding[name] = {"chunks": (min(rows, len(array)), *array.shape[1:])}
+    contents: dict[str, Any] = {}
+    store = zarr.storage.MemoryStore(contents)
+    dataset.to_zarr(store, zarr_format=ZARR_FORMAT, consolidated=False, encoding=encoding)
+    contents.update({name: Buffer.from_bytes(data) for name, data in (beside or {}).items()})
+    zarr.consolidate_metadata(store, zarr_format=2)
+    return {name: buffer.to_bytes() for name, buffer in contents.items()}

@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and their subprocesses inherit these.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The development sets, which are not part of the project."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the development sets are not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_set(tmp_path_factory):
+    """A folder of 4 labels with 9 synthetic clips each. Tests must not change it."""
+    from pdfproj_dist.audio.synthetic import write_demo_set
+
+    folder = tmp_path_factory.mktemp("sounds") / "knocks"
+    write_demo_set(folder, labels=4, clips=9)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def client():
+    """A real Dask cluster, in this process."""
+    from distributed import Client
+
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, host="127.0.0.1", set_as_default=False, **options) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def finished_run(small_set, client, tmp_path_factory):
+    """The folder of a default run on `small_set`, with mlflow.db beside it. Read only."""
+    from pdfproj_dist import run_job
+
+    runs = tmp_path_factory.mktemp("runs")
+    run_job(small_set, runs / "knocks", client=client, tracking_uri=f"sqlite:///{runs}/mlflow.db")
+    return runs / "knocks"
