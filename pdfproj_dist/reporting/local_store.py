@@ -1,0 +1,91 @@
+"""A SQLite store with its artifacts beside it. Reading it here spares MLflow's import."""
+
+import os
+import sqlite3
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+ARTIFACTS = "pdfproj-artifacts"
+_LOCATIONS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    database: Path
+
+    @property
+    def artifacts(self) -> Path:
+        return self.database.parent / ARTIFACTS
+
+    def exists(self) -> bool:
+        return self.database.is_file() and self.database.stat().st_size > 0
+
+    def create(self) -> None:
+        """Unless it exists. MLflow cannot finish a database whose creation was cut short."""
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        self.database.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.database}.lock"):
+            if self.exists():
+                return
+            partial = self.database.with_name(f".{uuid.uuid4().hex}.partial")
+            try:
+                SqlAlchemyStore(f"sqlite:///{partial}", self.artifacts.as_uri()).engine.dispose()
+                os.replace(partial, self.database)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def follow_move(self) -> None:
+        """Point the absolute paths that MLflow keeps at where the artifacts now are."""
+        if not self.artifacts.is_dir():  # the database was moved without them
+            return
+        names = {"root": self.artifacts.as_uri(), "mark": f"/{ARTIFACTS}/"}
+        with self._connection() as connection:
+            for table, column in _LOCATIONS.items():
+                rows = connection.execute(
+                    f"SELECT rowid, {column} FROM {table} WHERE {column} LIKE 'file:%' "
+                    f"AND instr({column}, :mark) AND instr({column}, :root) != 1",
+                    names,
+                )
+                moved = [
+                    (f"{names['root']}/{old.rpartition(names['mark'])[2]}", row)
+                    for row, old in rows
+                ]
+                if moved:
+                    update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
+                    connection.executemany(update, moved)
+
+    def is_finished(self, tag: str, value: str) -> bool:
+        """Whether a finished run with this tag is there, and not deleted."""
+        tagged = "run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?)"
+        return self._newest(f"status = 'FINISHED' AND {tagged}", tag, value) is not None
+
+    def newest_experiment(self) -> str | None:
+        """The id of the experiment in which a run was last started."""
+        return self._newest("1")
+
+    def _newest(self, condition: str, *values: str) -> str | None:
+        if not self.exists():
+            return None
+        with self._connection() as connection:
+            row = connection.execute(
+                "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' "
+                f"AND {condition} ORDER BY start_time DESC LIMIT 1",
+                values,
+            ).fetchone()
+        return row and str(row[0])
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(self.database, timeout=20)) as connection, connection:
+            yield connection
