@@ -15,6 +15,7 @@ app = App(
     version=__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 _COMMANDS = {
     "jobs": ("demo", "run"),
@@ -43,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
         return 1
     finally:
         logger.handlers.clear()

@@ -1,13 +1,15 @@
 """The commands that run a job."""
 
-import os
 import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
-from pdfproj_dist.cli.output import error_cells, print_table, progress_bars
+from pdfproj_dist.cli.output import error_cells, print_table, progress_bars, short_location
 
 if TYPE_CHECKING:
     from pdfproj_dist.pipeline.job import Job
@@ -69,7 +71,7 @@ def run(source: str, /, *, options: JobOptions | None = None) -> None:
 def _run(job: "Job", options: JobOptions) -> None:
     from pdfproj_dist.service.running import run_job
 
-    with progress_bars() as show:
+    with _terminated_like_ctrl_c(), progress_bars() as show:
         summary = run_job(
             job,
             options.out,
@@ -79,6 +81,16 @@ def _run(job: "Job", options: JobOptions) -> None:
             on_progress=show,
         )
     print_results(summary)
+
+
+@contextmanager
+def _terminated_like_ctrl_c() -> Iterator[None]:
+    """Batch systems stop a job with SIGTERM, which would otherwise leave no trace."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def print_results(summary: dict[str, Any]) -> None:
@@ -96,10 +108,8 @@ def print_results(summary: dict[str, Any]) -> None:
     ]
     print_table(["Classifier", "Errors", "Rate", "95% interval", ""], rows)
     if any(each["optimistic"] for each in summary["comparisons"]):
-        print(
-            "\nOptimistic: its branches, weights or l were chosen on the clips that it is scored on."
-        )
-    out = summary["out"].removeprefix(os.getcwd() + os.sep)
+        print("\nOptimistic: branches, weights or l were chosen on the clips that are scored.")
+    out = short_location(summary["out"])
     print()
     print_table(
         ["Report", f"{out}/report.html"],

@@ -1,6 +1,7 @@
 """Results on stdout, and progress on stderr."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def _printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def short_location(location: str) -> str:
+    return location.removeprefix(os.getcwd() + os.sep)
 
 
 def error_cells(result: Mapping[str, Any]) -> list[str]:

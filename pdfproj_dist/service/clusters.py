@@ -1,40 +1,72 @@
-"""A Dask client: of a new loopback cluster, or of an existing scheduler."""
+"""A client of an existing Dask scheduler."""
 
+import ipaddress
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, Security
+from distributed.comm import parse_address, parse_host_port
+from distributed.utils import silence_logging_cmgr
 
-_LOCAL_SETTINGS = {
-    # Dask's default gives freed memory straight back, which makes temporaries several times slower.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-    "distributed.worker.profile.enabled": False,
-}
+from pdfproj_dist.errors import InputError, RunError
+
+_CONNECT_SECONDS = 10
+_CLOSE_SECONDS = 2
+_DEFAULT_PORT = 8786
 
 
-@contextmanager
-def local_cluster(workers: int | None) -> Iterator[Client]:
-    with (
-        dask.config.set(_LOCAL_SETTINGS),
-        LocalCluster(
-            n_workers=workers or CPU_COUNT,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            memory_limit=None,
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+def silence_dask() -> AbstractContextManager[None]:
+    """Whatever matters in Dask's logs reaches the user as an error of ours."""
+    return silence_logging_cmgr(logging.CRITICAL + 1)
+
+
+def checked_address(address: str) -> str:
+    """The address in full. A scheduler runs any code it is sent, so only loopback may be plain."""
+    tls = Security().get_tls_config_for_role("client")
+    has_certificate = bool(tls["ca_file"] and tls["cert"])
+    if "://" not in address:
+        address = f"{'tls' if has_certificate else 'tcp'}://{address}"
+    try:
+        scheme, rest = parse_address(address)
+        host, port = parse_host_port(rest, _DEFAULT_PORT)
+    except (ValueError, RuntimeError):
+        scheme = host = ""
+    if scheme not in ("tcp", "tls") or not host:
+        raise InputError(f"{address}: is not a scheduler's address. Give tls://HOST:PORT.")
+    if scheme == "tcp" and not _is_loopback(host):
+        raise InputError(
+            f"{address}: a scheduler on another machine needs TLS. Make certificates with "
+            "`pdfproj certificates DIR`, start the cluster with them, and give a tls:// address."
+        )
+    if scheme == "tls" and not has_certificate:
+        raise InputError(
+            f"{address}: no client certificate is set. Load the variables in DIR/client.env, "
+            "which `pdfproj certificates DIR` writes."
+        )
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
-    with Client(address, set_as_default=False) as client:
-        yield client
+    address = checked_address(address)
+    with silence_dask():
+        try:
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, RuntimeError) as error:
+            raise RunError(
+                f"Cannot connect to the scheduler at {address} ({error.__cause__ or error}). "
+                "Check that it is running, and that any certificates are this cluster's."
+            ) from error
+        try:
+            yield client
+        finally:
+            with suppress(OSError):  # the scheduler has gone
+                client.close(timeout=_CLOSE_SECONDS)

@@ -1,42 +1,132 @@
-"""Carrying out a plan: send the graph, follow it, and keep MLflow informed."""
+"""Carrying out a plan: send the graph, follow it, and keep the status and MLflow informed."""
 
+import logging
 import queue
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
+import dask
 from distributed import Client, Future
 
+from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.pipeline.graph import STAGES, JobGraph
 from pdfproj_dist.pipeline.plan import Plan
+from pdfproj_dist.service.failures import JobCancelledError
+from pdfproj_dist.service.heartbeat import heartbeat
+from pdfproj_dist.service.logbook import Logbook
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.status import Progress, Status
 
-Progress = dict[str, tuple[int, int]]  # by stage: tasks done, and in all
+logger = logging.getLogger("pdfproj")
+_CHECKPOINT_SECONDS = 0.5
+_QUIET_SECONDS = 30
 
 
 def drive(
-    plan: Plan, folder: Folder, client: Client, on_progress: Callable[[Progress], None]
+    plan: Plan,
+    folder: Folder,
+    client: Client,
+    tracking_uri: str,
+    status: Status,
+    confirm_duty: Callable[[], None],
+    on_progress: Callable[[Progress], None] = lambda progress: None,
 ) -> dict[str, Any]:
-    """Run what is unfinished, and return the summary. The caller holds the folder's lock."""
-    graph = JobGraph(plan, folder, sum(client.nthreads().values()))
-    tasks, _ = graph.tasks()
-    futures = client.get(tasks, list(tasks), sync=False)
-    ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
-    for future in futures:
-        future.add_done_callback(ended.put)
+    """Run what is unfinished, and return the summary. The caller has claimed the folder."""
+
+    def report(progress: Progress) -> None:
+        unfinished = (stage for stage, (done, total) in progress.items() if done < total)
+        status.stage, status.progress = next(unfinished, "logging"), progress
+        on_progress(progress)
+
+    with heartbeat(folder, status, confirm_duty) as checkpoint:
+        logbook = Logbook(plan, folder, tracking_uri, status)
+        try:
+            graph = JobGraph(plan, folder, sum(client.nthreads().values()))
+            _compute(graph, client, logbook, checkpoint, report)
+            graph.tidy()
+        except BaseException as error:
+            was_stopped = isinstance(error, JobCancelledError | KeyboardInterrupt)
+            logbook.abandon("KILLED" if was_stopped else "FAILED")
+            if isinstance(error, InputError):  # too late to be a refusal
+                raise RunError(" ".join(error.problems)) from error
+            raise
+        logbook.finish()
+    return run.read_summary(folder) | {"out": folder.location, "mlflow": status.mlflow}
+
+
+def large_graphs() -> AbstractContextManager:
+    """A graph grows with the clip table, and Dask's advice on that is of no use to a user."""
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
+
+
+def _compute(
+    graph: JobGraph,
+    client: Client,
+    logbook: Logbook,
+    checkpoint: Callable[[], None],
+    report: Callable[[Progress], None],
+) -> None:
+    tasks, key_of = graph.tasks()
     totals, done = Counter(map(_stage, tasks)), Counter[str]()
+    awaited = {
+        view: {key_of[piece] for piece in stacks if piece in key_of}
+        for view, stacks in graph.models.items()
+    }
+
+    def advance(key: str | None) -> None:
+        for view, keys in list(awaited.items()):
+            keys -= {key}
+            if not keys:
+                logbook.add_branch(view, graph.models[view])
+                del awaited[view]
+        report({stage: (done[stage], totals[stage]) for stage in STAGES if totals[stage]})
+
+    advance(None)
+    with closing(_finishing(tasks, client, checkpoint)) as finishing:
+        for key in finishing:
+            done[_stage(key)] += 1
+            advance(key)
+
+
+def _finishing(
+    tasks: dict[str, Any], client: Client, checkpoint: Callable[[], None]
+) -> Generator[str, None, None]:
+    """Each task's key as it finishes. Closing the generator withdraws the rest."""
+    checkpoint()
+    with large_graphs():
+        futures = client.get(tasks, list(tasks), sync=False)
+    ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
     try:
+        for future in futures:
+            future.add_done_callback(ended.put)
         for _ in futures:
-            on_progress({stage: (done[stage], totals[stage]) for stage in STAGES if totals[stage]})
-            future = ended.get()
-            if future.status != "finished":
+            future = _next_ended(ended, client, checkpoint)
+            if future.status not in ("finished", "lost"):  # a lost task's pieces are stored
                 future.result()
-            done[_stage(str(future.key))] += 1
+            future.release()
+            yield str(future.key)
     finally:
-        client.cancel(futures)
-    graph.tidy()
-    return run.read_summary(folder)
+        for future in futures:
+            future.release()  # unlike cancelling, this needs no answer from the scheduler
+
+
+def _next_ended(
+    ended: queue.SimpleQueue[Future], client: Client, checkpoint: Callable[[], None]
+) -> Future:
+    quiet_since = time.monotonic()
+    while True:
+        checkpoint()
+        try:
+            return ended.get(timeout=_CHECKPOINT_SECONDS)
+        except queue.Empty:
+            if time.monotonic() - quiet_since > _QUIET_SECONDS:
+                quiet_since = time.monotonic()
+                if not client.nthreads():
+                    logger.warning("The cluster has no workers. The job goes on when one joins.")
 
 
 def _stage(key: str) -> str:

@@ -1,22 +1,27 @@
 """`run_job`: a whole job, from its source to its results."""
 
-import logging
 import os
+import uuid
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 from distributed import Client
 
-from pdfproj_dist.audio import locations
-from pdfproj_dist.pipeline.job import Job, load_job
-from pdfproj_dist.pipeline.survey import make_synthetic_audio, survey
-from pdfproj_dist.service.clusters import connect, local_cluster
-from pdfproj_dist.service.driver import Progress, drive
+from pdfproj_dist.pipeline.job import Job
+from pdfproj_dist.reporting.addresses import check_tracking, resolve_tracking_uri
+from pdfproj_dist.service.clusters import connect
+from pdfproj_dist.service.driver import drive
+from pdfproj_dist.service.failures import explained
+from pdfproj_dist.service.local_cluster import local_cluster
+from pdfproj_dist.service.preparing import (
+    check_cluster,
+    job_and_folder,
+    prepare,
+    refuse_several_clusters,
+)
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
-
-logger = logging.getLogger("pdfproj")
+from pdfproj_dist.storage.status import Progress, Status
 
 
 def run_job(
@@ -30,26 +35,23 @@ def run_job(
     on_progress: Callable[[Progress], None] = lambda progress: None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Run a job file, manifest or folder, and return its summary with `out` added.
+    """Run a job file, manifest or folder, and return its summary with `out` and `mlflow` added.
 
+    It runs on `client`, on the `scheduler` at an address, or else on `workers` local processes.
     `settings` are top-level keys of the job file, such as `preset` and `folds`.
     """
-    job = source if isinstance(source, Job) else load_job(source, **settings)
-    folder = Folder(locations.absolute(os.fspath(out or os.path.join("runs", job.name))))
-    run.check_usable(folder)
-    opened = (
-        nullcontext(client)
-        if client
-        else connect(scheduler)
-        if scheduler
-        else local_cluster(workers)
-    )
-    with opened as client:
-        if job.synthetic:
-            run.run_id(folder)
-            make_synthetic_audio(job.synthetic, folder / run.AUDIO, client)
-        plan = survey(job, job.source or (folder / run.AUDIO).location, client)
-        for note in plan.notes:
-            logger.warning(note)
-        run.run_id(folder)
-        return drive(plan, folder, client, on_progress) | {"out": folder.location}
+    refuse_several_clusters(client=client, scheduler=scheduler, workers=workers)
+    job, folder = job_and_folder(source, out, settings)
+    uri = resolve_tracking_uri(tracking_uri)
+    with explained(folder), ExitStack() as stack:
+        if scheduler:
+            client = stack.enter_context(connect(scheduler))
+        confirm_lock = stack.enter_context(run.claimed(folder))
+        check_tracking(uri)
+        if client:
+            check_cluster(job, client)
+        else:  # inside the claim, so that no worker outlives the lock
+            client = stack.enter_context(local_cluster(workers))
+        plan = prepare(job, folder, client)
+        status = Status(job.name, uuid.uuid4().hex)
+        return drive(plan, folder, client, uri, status, confirm_lock, on_progress)

@@ -3,14 +3,17 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from pdfproj_dist.audio import locations
 
 _STAGING = ".staged"
+_REQUESTS_AT_ONCE = 8
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -38,9 +41,12 @@ class Folder:
 
     def _resolved(self) -> tuple[Any, str]:
         if locations.is_url(self.location):
-            system, root = locations.file_system(self.location)
-            system.invalidate_cache()  # other machines write here too
-            return system, root
+            from fsspec import url_to_fs
+
+            locations.refuse_credentials(self.location)
+            # Other machines write here too, so no listing is remembered.
+            system, root = url_to_fs(self.location, use_listings_cache=False)
+            return system, root.rstrip("/")
         from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
         return LocalFileSystem(), make_path_posix(self.location)
@@ -48,16 +54,30 @@ class Folder:
     def exists(self, name: str) -> bool:
         return self.system.exists(self.path(name))
 
+    def absent_folders(self) -> list[Path]:
+        """The local folders that a write would create, innermost first."""
+        path = Path(self.path())
+        return [each for each in (path, *path.parents) if self.is_local and not each.exists()]
+
+    def file_in_the_way(self) -> str | None:
+        """A file that stands where this folder, or a local one above it, would be."""
+        if not self.is_local:
+            return self.location if self.system.isfile(self.path()) else None
+        path = Path(self.path())
+        return next((str(each) for each in (path, *path.parents) if each.is_file()), None)
+
     def names(self) -> list[str]:
         """The entries directly inside, without what a file manager or an unfinished write left."""
+        entries = self._entries()
+        return [name for name in entries if name not in _CLUTTER and not name.startswith(_STAGING)]
+
+    def _entries(self) -> list[str]:
+        root = self.path()
         try:
-            found = self.system.ls(self.path(), detail=False)
+            found = [path.rstrip("/") for path in self.system.ls(root, detail=False)]
         except FileNotFoundError:
             return []
-        names = (
-            posixpath.basename(path.rstrip("/")) for path in found if path != self.path() + "/"
-        )
-        return [name for name in names if name not in _CLUTTER and name != _STAGING]
+        return [posixpath.basename(path) for path in found if path != root]
 
     def files(self) -> set[str]:
         """Every file below, by relative path."""
@@ -88,17 +108,24 @@ class Folder:
                 os.remove(partial)
             raise
 
+    def create(self, name: str, content: bytes) -> None:
+        """Write a file that must not exist yet, or raise FileExistsError."""
+        self.system.pipe_file(self.path(name), content, mode="create")
+
     def remove(self, names: Iterable[str]) -> None:
-        """Remove these files or folders, where they exist. Names are never patterns."""
-        system = self.system
-        for name in names:
-            path = self.path(name)
+        """Remove these files or folders, where they exist: in order, unless they are a set.
+
+        Names are never patterns.
+        """
+
+        def remove_one(name: str) -> None:
             with suppress(FileNotFoundError):
                 if self.is_local:
-                    system.rm(path, recursive=True)
+                    self.system.rm(self.path(name), recursive=True)
                 else:
-                    for file in system.find(path):
-                        system.rm_file(file)
+                    self._each(self.system.rm_file, set(self.system.find(self.path(name))))
+
+        self._each(remove_one, names)
 
     def replace(
         self, files: Mapping[str, bytes], seals: Collection[str], obsolete: Iterable[str] = ()
@@ -108,16 +135,23 @@ class Folder:
         All are written elsewhere first, so a full disk leaves the earlier set whole. The `seals`,
         by which readers recognise a finished set, go first and come back last, in their order.
         """
-        staging = self / _STAGING
-        self.remove([_STAGING])
+        own = f"{_STAGING}-{uuid.uuid4().hex[:8]}"  # a task may outlive its run, and clean up late
+        staging = self / own
+        move = os.renames if self.is_local else self.system.cp_file
+        self.remove(name for name in self._entries() if name.startswith(_STAGING))
         try:
-            for name, content in files.items():
-                staging.write(name, content)
+            self._each(lambda name: staging.write(name, files[name]), set(files))
             self.remove([*reversed(list(seals)), *obsolete])
-            for name in [*(name for name in files if name not in seals), *seals]:
-                if self.is_local:
-                    os.renames(staging.path(name), self.path(name))
-                else:
-                    self.system.cp_file(staging.path(name), self.path(name))
+            for names in (set(files).difference(seals), list(seals)):
+                self._each(lambda name: move(staging.path(name), self.path(name)), names)
         finally:
-            self.remove([_STAGING])
+            self.remove([own])
+
+    def _each(self, action: Callable[[str], object], names: Iterable[str]) -> None:
+        """A set has no order to keep, so its requests to a remote store overlap."""
+        if self.is_local or not isinstance(names, Set):
+            for name in names:
+                action(name)
+        else:
+            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+                list(pool.map(action, names))

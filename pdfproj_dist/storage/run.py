@@ -1,20 +1,26 @@
 """The layout of a run's folder."""
 
 import json
+import os
+import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
+from pdfproj_dist.audio import locations
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.lock import LOCK, locked
 
 RUN_FORMAT = 1
+DEFAULT_PARENT = "runs"
 
 IDENTITY = "run.json"
 JOB = "job.toml"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 STATUS = "status.json"
-LOCK = ".lock"
+CANCEL = "cancel"
 AUDIO = "audio"  # synthetic jobs only
 CUBE = "cube.zarr"
 FEATURES = "features.zarr"
@@ -23,9 +29,38 @@ MODEL = "model"
 WORK = "work"
 
 
-def check_usable(folder: Folder) -> None:
+@contextmanager
+def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
+    """Hold the folder for one run, as `locked` does. A run that never starts leaves no folder."""
+    _check_usable(folder)
+    absent = folder.absent_folders()
+    try:
+        with locked(folder) as confirm:
+            is_new = _identity(folder) is None
+            try:
+                run_id(folder)
+                yield confirm
+            except BaseException:
+                with suppress(Exception):
+                    if is_new and not folder.exists(STATUS):
+                        folder.remove([AUDIO, IDENTITY, *filter(_is_lock, folder.names())])
+                raise
+    finally:
+        with suppress(OSError):  # not empty
+            for each in absent:
+                each.rmdir()
+
+
+def _is_lock(name: str) -> bool:
+    return re.fullmatch(rf"{re.escape(LOCK)}(-\d+)?", name) is not None
+
+
+def _check_usable(folder: Folder) -> None:
     """Refuse a folder that holds anything but a run which this release can continue."""
-    names = {name for name in folder.names() if not name.startswith((LOCK, IDENTITY + "."))}
+    if file := folder.file_in_the_way():
+        raise InputError(f"{file}: is a file. Give a new or empty folder with --out.")
+    names = {name for name in folder.names() if not _is_lock(name)}
+    names -= {name for name in names if name.startswith(IDENTITY) and name.endswith(".partial")}
     if names and _identity(folder) is None:
         raise InputError(
             f"{folder.location}: holds something other than a run ({min(names)}), and is left "
@@ -63,3 +98,12 @@ def publish(folder: Folder, files: Mapping[str, bytes]) -> None:
     """Put a run's results in place of any earlier ones. SUMMARY says that they are all there."""
     seals = [f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY]
     folder.replace(files, seals, obsolete=[CUBE, FIGURES])
+
+
+def folder_at(location: str | os.PathLike) -> Folder:
+    folder = Folder(locations.absolute(os.fspath(location)))
+    try:
+        folder.path()
+    except (ImportError, ValueError) as error:  # fsspec names the protocol, or the package
+        raise InputError(f"{folder.location}: cannot be opened ({error}).") from error
+    return folder

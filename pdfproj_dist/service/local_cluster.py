@@ -1,0 +1,87 @@
+"""A Dask cluster of processes on this machine, on loopback only."""
+
+import logging
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Security
+
+from pdfproj_dist.classifier.warmup import ensure_compiled
+from pdfproj_dist.errors import RunError
+from pdfproj_dist.service import worker_setup
+from pdfproj_dist.service.clusters import silence_dask
+
+_SETTINGS = {
+    # Dask's default gives freed memory straight back, which makes temporaries several times slower.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def local_cluster(workers: int | None) -> Iterator[Client]:
+    ensure_compiled()
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_SETTINGS))
+        stack.enter_context(silence_dask())
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        plain = Security(require_encryption=False)  # whatever is set for a remote cluster
+        with _deaf_to_ctrl_c():
+            cluster = LocalCluster(
+                n_workers=0,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                security=plain,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+                local_directory=scratch,
+                preload=[worker_setup.__name__],
+                memory_limit=None,
+                silence_logs=logging.CRITICAL + 1,
+            )
+            stack.enter_context(cluster)
+        stack.callback(_kill_workers, cluster)
+        cluster.scale(workers or CPU_COUNT)
+        client = stack.enter_context(Client(cluster, security=plain, set_as_default=False))
+        cluster.sync(_started, cluster)
+        yield client
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Threads started here pass the mask to their workers, which would each print a traceback."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+async def _started(cluster: LocalCluster) -> None:
+    try:
+        await cluster
+    except RuntimeError as error:
+        raise RunError(
+            "The worker processes did not start. A script must call run_job under "
+            '`if __name__ == "__main__":`.'
+        ) from error
+
+
+def _kill_workers(cluster: LocalCluster) -> None:
+    """A polite close waits for running tasks. Every write is atomic, so nothing is gained by it."""
+    for nanny in list(cluster.workers.values()):
+        nanny.close_gracefully()  # or it would start another
+        with suppress(psutil.NoSuchProcess):
+            if nanny.pid:
+                psutil.Process(nanny.pid).kill()

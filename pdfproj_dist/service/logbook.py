@@ -1,0 +1,86 @@
+"""A run's MLflow log, written on a thread of its own so that it overlaps the work."""
+
+import logging
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
+
+from pdfproj_dist.classifier.design import View
+from pdfproj_dist.errors import RunError
+from pdfproj_dist.pipeline.plan import Plan
+from pdfproj_dist.pipeline.steps import fingerprint
+from pdfproj_dist.reporting.addresses import without_credentials
+from pdfproj_dist.reporting.tracking import Tracker
+from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.pieces import Piece
+from pdfproj_dist.storage.status import Status
+
+logger = logging.getLogger("pdfproj")
+_PARTING_SECONDS = 5
+
+
+class Logbook:
+    """The first failure ends the log and goes into `status`. It never ends the run."""
+
+    def __init__(self, plan: Plan, folder: Folder, uri: str, status: Status) -> None:
+        self._plan, self._uri, self._status = plan, uri, status
+        job = plan.job.model_dump(mode="json", exclude_none=True)
+        key = fingerprint((job, plan.digests, plan.labels, plan.truth, plan.fold.tolist()))
+        self._tracker = Tracker(uri, folder, job, key)
+        self._entries: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._is_abandoned = False
+        self._entries.put(self._start)
+        self._thread = threading.Thread(target=self._write, daemon=True)
+        self._thread.start()
+
+    def add_branch(self, view: View, stacks: Sequence[Piece]) -> None:
+        self._entries.put(partial(self._log_branch, view, stacks))
+
+    def finish(self) -> None:
+        self._close(self._tracker.finish, None)
+
+    def abandon(self, outcome: Literal["FAILED", "KILLED"]) -> None:
+        """Skip what is still queued, and wait only briefly to record the outcome."""
+        self._is_abandoned = True
+        self._close(partial(self._tracker.end, outcome), _PARTING_SECONDS)
+
+    def _close(self, last: Callable[[], object], seconds: float | None) -> None:
+        self._entries.put(last)
+        self._entries.put(None)
+        self._thread.join(seconds)
+
+    def _start(self) -> None:
+        link = self._tracker.start()
+        # Inside a cluster the server may go by a name that no browser knows.
+        if public := os.environ.get("PDFPROJ_MLFLOW_LINK"):
+            link = link.replace(without_credentials(self._uri), public.rstrip("/"), 1)
+        self._status.mlflow = link
+
+    def _log_branch(self, view: View, stacks: Sequence[Piece]) -> None:
+        if not self._is_abandoned:
+            named = {name: stacks[index] for name, index in _training_sets(self._plan).items()}
+            parameters = {**vars(view.branch), "form": view.form}
+            self._tracker.log_branch(view.name, parameters, named, self._plan.labels)
+
+    def _write(self) -> None:
+        try:
+            for entry in iter(self._entries.get, None):
+                entry()
+        except Exception as error:
+            cause = str(error) if isinstance(error, RunError) else without_credentials(repr(error))
+            self._status.tracking_error = cause
+            logger.warning(
+                f"The MLflow log is incomplete: {cause.rstrip('.')}. Results are stored all the "
+                "same, and the next run of this command completes the log."
+            )
+
+
+def _training_sets(plan: Plan) -> dict[str, int]:
+    *folds, final = plan.schedule.fits
+    named = {f"fold-{plan.fold[fit.tested][0]}": fit.models for fit in folds}
+    named["final"] = final.models
+    inner = sorted(set(range(len(plan.schedule.sets))) - set(named.values()))
+    return named | {f"inner-{number}": index for number, index in enumerate(inner, 1)}
