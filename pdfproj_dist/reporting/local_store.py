@@ -45,22 +45,20 @@ class LocalStore:
             finally:
                 partial.unlink(missing_ok=True)
 
+    def relocated(self, uri: str) -> str:
+        """Where an artifact URI that MLflow recorded leads now that the folder may have moved."""
+        _, mark, below = uri.rpartition(f"/{ARTIFACTS}/")
+        if mark and uri.startswith("file:") and self.artifacts.is_dir():
+            return f"{self.artifacts.as_uri()}/{below}"
+        return uri
+
     def follow_move(self) -> None:
         """Point the absolute paths that MLflow keeps at where the artifacts now are."""
-        if not self.artifacts.is_dir():  # the database was moved without them
-            return
-        names = {"root": self.artifacts.as_uri(), "mark": f"/{ARTIFACTS}/"}
         with self._connection() as connection:
             for table, column in _LOCATIONS.items():
-                rows = connection.execute(
-                    f"SELECT rowid, {column} FROM {table} WHERE {column} LIKE 'file:%' "
-                    f"AND instr({column}, :mark) AND instr({column}, :root) != 1",
-                    names,
-                )
-                moved = [
-                    (f"{names['root']}/{old.rpartition(names['mark'])[2]}", row)
-                    for row, old in rows
-                ]
+                query = f"SELECT rowid, {column} FROM {table} WHERE instr({column}, ?) != 1"
+                rows = connection.execute(query, [f"{self.artifacts.as_uri()}/"])
+                moved = [(new, row) for row, old in rows if (new := self.relocated(old)) != old]
                 if moved:
                     update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
                     connection.executemany(update, moved)

@@ -1,0 +1,239 @@
+"""`cube.pdfproj`: answers from a stored cube, by the functions that the pipeline uses."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pdfproj_dist.audio import locations
+from pdfproj_dist.decision import mixture
+from pdfproj_dist.decision.calibration import count_errors
+from pdfproj_dist.decision.mixture import ANNEALING_GRID, PAPER_ANNEALING
+from pdfproj_dist.errors import InputError
+from pdfproj_dist.storage import run
+from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.schema import STORE_FORMAT, VARIABLES, ZARR_FORMAT
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Subset = str | Sequence[str] | None
+Shares = Mapping[str, float] | ArrayLike | None
+_DIMS = VARIABLES["log_likelihood"].dims
+
+
+def open_cube(run_or_store: str | os.PathLike) -> xr.Dataset:
+    """The cube in a run's folder or a store, at a path or URL, with its `pdfproj` accessor."""
+    store = Folder(locations.absolute(os.fspath(run_or_store)))
+    with locations.reading(store.location):
+        if store.exists(f"{run.CUBE}/.zmetadata"):
+            store /= run.CUBE
+        cube = xr.Dataset()
+        if store.exists(".zmetadata"):
+            cube = xr.open_zarr(store.location, chunks=None, zarr_format=ZARR_FORMAT)
+    if (found := cube.attrs.get("pdfproj_format", 0)) > STORE_FORMAT:
+        raise InputError(
+            f"{store.location}: the cube has format {found}, and this release reads up to "
+            f"{STORE_FORMAT}. Upgrade pdfproj."
+        )
+    if "log_likelihood" not in cube:
+        raise InputError(f"{store.location}: holds no finished cube. Give a finished run's folder.")
+    return cube
+
+
+class Scored(NamedTuple):
+    """The arguments that the decision functions start with."""
+
+    cube: np.ndarray
+    n_samples: np.ndarray
+    truth: np.ndarray  # indices of labels
+
+
+@xr.register_dataset_accessor("pdfproj")
+class CubeAccessor:
+    """On a cube cut down to some labels, errors count those labels' clips."""
+
+    def __init__(self, cube: xr.Dataset) -> None:
+        if "log_likelihood" not in cube:
+            raise InputError("This dataset has no `log_likelihood`. Open a run's cube.zarr.")
+        for dim in _DIMS:  # selecting one entry drops its dimension
+            if dim not in cube.dims:
+                along = [name for name in cube.coords if _is_along(name, dim) and name != dim]
+                cube = cube.reset_coords(along)
+                cube = cube.assign({name: cube[name].expand_dims(dim) for name in along})
+                spread = cube.log_likelihood.expand_dims(dim)
+                cube = cube.drop_vars(dim, errors="ignore").assign(log_likelihood=spread)
+                cube = cube.set_coords(along)
+        self._cube = cube
+
+    def mixture(
+        self,
+        subset: Subset = None,
+        *,
+        annealing: float | None = PAPER_ANNEALING,
+        weights: Shares = None,
+        priors: Shares = None,
+    ) -> xr.DataArray:
+        """The log of what eq. 6 maximises, by clip and label. `annealing=None` gives eq. 4.
+
+        `subset` names branches. `weights` are by branch, or by label and branch, and `priors` by
+        label; either may be a mapping, in which what is left out gets 0.
+        """
+        cube = self._only(subset)
+        likelihood, n_samples = _likelihoods(cube)
+        alpha, shares = _shares(cube, weights, "weights"), _shares(cube, priors, "priors")
+        with np.errstate(divide="ignore"):  # a prior of 0
+            scores = mixture.mixture_scores(likelihood, n_samples, annealing, alpha, shares)
+        coords = {name: c for name, c in cube.coords.items() if "branch" not in c.dims}
+        return xr.DataArray(scores, coords, _DIMS[:2], "mixture")
+
+    def predict(self, subset: Subset = None, **options: Any) -> xr.DataArray:
+        """Each clip's label under `mixture`, which takes the same arguments."""
+        return self.mixture(subset, **options).idxmax("label").rename("predicted")
+
+    def error(self, subset: Subset = None, **options: Any) -> float:
+        """The fraction of clips that `predict` gets wrong."""
+        cube = self._judged()
+        predicted = cube.pdfproj.predict(subset, **options)
+        return count_errors(predicted.values, cube.truth.values)["error_rate"]
+
+    def error_curve(
+        self,
+        subset: Subset = None,
+        *,
+        grid: Sequence[float] = ANNEALING_GRID,
+        weights: Shares = None,
+    ) -> xr.DataArray:
+        """The error at each l."""
+        alpha = _shares(self._only(subset), weights, "weights")
+        rates = mixture.error_curve(*self.scored(subset), grid, alpha)
+        return xr.DataArray(rates, {"annealing": list(grid)}, name="error_rate")
+
+    def confusion(self, predicted: xr.DataArray | None = None) -> xr.DataArray:
+        """Clips by `truth` and `predicted`: the headline classifier's labels, unless given."""
+        predicted = self._cube.predicted if predicted is None else predicted
+        truth, found = (np.atleast_1d(each.values) for each in (predicted.truth, predicted))
+        labels = list(dict.fromkeys([*self._cube.label.values, *truth, *found]))
+        counts = np.zeros((len(labels), len(labels)), np.int64)
+        np.add.at(counts, (_positions(truth, labels), _positions(found, labels)), 1)
+        names = np.array(labels, object)
+        return xr.DataArray(counts, {"truth": names, "predicted": names}, name="clips")
+
+    def branches(self) -> xr.Dataset:
+        """Each branch's `error_rate` alone, and its `total_likelihood` averaged over labels."""
+        cube, _, truth = self.scored()
+        totals = mixture.own_likelihoods(cube, truth)[np.unique(truth)].mean(axis=0)
+        errors = mixture.branch_errors(cube, truth) / len(truth)
+        variables = {"error_rate": ("branch", errors), "total_likelihood": ("branch", totals)}
+        return xr.Dataset(variables, self._cube.branch.coords)
+
+    def search(self, annealing: float = PAPER_ANNEALING) -> dict[str, Any]:
+        """The `subset` that errs least. Its error is optimistic: these same clips chose it."""
+        from pdfproj_dist.decision.search import search_subset  # imports Numba
+
+        cube, n_samples, truth = self.scored()
+        found = list(search_subset(cube, n_samples, truth, annealing))
+        scores = mixture.mixture_scores(cube[..., found], n_samples, annealing)
+        subset = self._cube.branch.values[found].tolist()
+        return {"subset": subset, **count_errors(scores.argmax(axis=1), truth), "optimistic": True}
+
+    def plot_branches(self) -> "Figure":
+        """The paper's Figure 2."""
+        from pdfproj_dist.reporting.figures import branch_figure
+
+        found = self.branches()
+        names = found.branch.values.tolist()
+        return branch_figure(names, found.error_rate, found.total_likelihood, self._is_synthetic)
+
+    def plot_curves(self, subsets: Mapping[str, Subset] | None = None) -> "Figure":
+        """The paper's Figure 3, with a curve for each titled subset."""
+        from pdfproj_dist.reporting.figures import curve_figure
+
+        subsets = subsets or {"All branches": None}
+        curves = {title: self.error_curve(subset) for title, subset in subsets.items()}
+        return curve_figure(ANNEALING_GRID, curves, self._is_synthetic)
+
+    def scored(self, subset: Subset = None) -> Scored:
+        """Checked arrays, for calling the functions of `pdfproj_dist.decision` directly."""
+        cube = self._judged().pdfproj._only(subset)
+        return Scored(*_likelihoods(cube), _positions(cube.truth.values, cube.label.values))
+
+    @property
+    def _is_synthetic(self) -> bool:
+        return bool(self._cube.attrs.get("synthetic"))
+
+    def _judged(self) -> xr.Dataset:
+        """The clips whose own label is in the cube."""
+        cube = self._cube
+        if not all(cube.truth.values):
+            raise _incomplete("truth")
+        kept = _positions(cube.truth.values, cube.label.values) >= 0
+        if not kept.any():
+            raise InputError("No clip of these labels is selected. Widen the selection.")
+        return cube if kept.all() else cube.isel(clip=kept)
+
+    def _only(self, subset: Subset) -> xr.Dataset:
+        if subset is None:
+            return self._cube
+        names = [subset] if isinstance(subset, str) else list(np.asarray(subset, object))
+        _check_names(self._cube, "branch", names)
+        return self._cube.sel(branch=names)
+
+
+def _is_along(name: Any, dim: str) -> bool:
+    return name in VARIABLES and VARIABLES[name].dims == (dim,)
+
+
+def _positions(values: Any, names: Any) -> np.ndarray:
+    index_of = {name: index for index, name in enumerate(names)}
+    return np.array([index_of.get(value, -1) for value in values], np.intp)
+
+
+def _likelihoods(cube: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    likelihood, n_samples = cube.log_likelihood.transpose(*_DIMS).values, cube.n_samples.values
+    if not likelihood.size:
+        raise InputError("The selection is empty. Keep at least one clip, label and branch.")
+    if np.isnan(likelihood).any():
+        raise _incomplete("log_likelihood")
+    if not (n_samples > 0).all():
+        raise _incomplete("n_samples")
+    return likelihood, n_samples
+
+
+def _incomplete(variable: str) -> InputError:
+    return InputError(
+        f"The cube's `{variable}` has missing values. If a chunk was deleted, run the job again "
+        "to restore it. If `where` masked them, select with `sel` or `isel` instead."
+    )
+
+
+def _check_names(cube: xr.Dataset, dim: str, names: Any) -> None:
+    known = cube[dim].values.tolist()
+    if strangers := [name for name in names if name not in known]:
+        raise InputError(f"No {dim} {strangers[0]!r} here. Choose from: {', '.join(known)}.")
+
+
+def _shares(cube: xr.Dataset, given: Shares, what: str) -> np.ndarray | None:
+    """Weights or priors in the cube's order."""
+    if given is None:
+        return None
+    dims = ("label", "branch") if what == "weights" else ("label",)
+    if isinstance(given, xr.DataArray):
+        order = {dim: cube[dim].values for dim in dims if dim in given.indexes}
+        given = given.reindex(order, fill_value=0).transpose(*dims, ..., missing_dims="ignore")
+    elif isinstance(given, Mapping):
+        _check_names(cube, dims[-1], given)
+        given = [given.get(name, 0) for name in cube[dims[-1]].values]
+    shares, shape = np.asarray(given, np.float64), tuple(cube.sizes[dim] for dim in dims)
+    if not (
+        shares.shape in (shape, shape[-1:])
+        and (np.isfinite(shares) & (shares >= 0)).all()
+        and shares.any(axis=-1).all()
+    ):
+        raise InputError(
+            f"Give {shape[-1]} {what}, one for each {dims[-1]}: none negative, and not all 0."
+        )
+    return shares
