@@ -18,11 +18,21 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # what Numba keys its cache on
+KERNEL_MODULES: set[str] = set()
+
+
+def kernel(function: Callable) -> Any:
+    """Compiled, cached on disk, and free of the GIL."""
+    KERNEL_MODULES.add(function.__module__)
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+# A part of a kernel. It allocates nothing, so it counts no references.
 inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
 
-# Two registers a pack hide the latency of a multiply-add. Numba keys its cache on these features.
-_PACK_BYTES = 128 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
+# Two registers a pack hide the latency of a multiply-add.
+_PACK_BYTES = 128 if "+avx512f" in PROCESSOR[2] else 64
 FLOAT_LANES = _PACK_BYTES // 4
 DOUBLE_LANES = _PACK_BYTES // 8
 
@@ -57,6 +67,9 @@ def packs(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
+    pointer = context.get_value_type(Pack(array_type.dtype)).as_pointer()
+    if array_type.ndim == 1:
+        return builder.bitcast(builder.gep(array.data, [args[1]]), pointer)
     if isinstance(index_type, types.BaseTuple):
         indices = zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
     else:
@@ -66,8 +79,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     for extent, (index, kind) in zip(extents, indices, strict=True):
         index = context.cast(builder, index, kind, types.intp)
         offset = builder.add(builder.mul(offset, extent), index)
-    vector = context.get_value_type(Pack(array_type.dtype))
-    return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [offset])
+    return builder.gep(builder.bitcast(array.data, pointer), [offset])
 
 
 def _as_pack(context: Any, builder: Any, value: Any, kind: Any, pack: Pack) -> Any:
@@ -81,7 +93,7 @@ def _as_pack(context: Any, builder: Any, value: Any, kind: Any, pack: Pack) -> A
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`array[index]` as a pack, for an array from `packs`."""
+    """`array[index]` as a pack, for an array from `packs`. A flat array may be read at any index."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=4)
@@ -165,6 +177,32 @@ def total(_: Any, pack: Any) -> Any:
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return pack.dtype(pack), generate
+
+
+@intrinsic
+def transpose(_: Any, square: Any) -> Any:
+    """Transpose (lanes, lanes) in place, by interleaving its halves log2(lanes) times."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = context.get_value_type(Pack(square.dtype))
+        lanes, half = vector.count, vector.count // 2
+        data = context.make_array(square)(context, builder, args[0]).data
+        first = builder.bitcast(data, vector.as_pointer())
+        places = [builder.gep(first, [ir.IntType(32)(i)]) for i in range(lanes)]
+        masks = [
+            ir.VectorType(ir.IntType(32), lanes)(
+                [i // 2 + i % 2 * lanes + at for i in range(lanes)]
+            )
+            for at in (0, half)
+        ]
+        rows = [builder.load(place, align=4) for place in places]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place, align=4)
+
+    return types.none(square), generate
 
 
 def _bit_layout(pack: Pack) -> tuple[Any, Callable[[int], Any], int, int]:

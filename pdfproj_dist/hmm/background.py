@@ -69,7 +69,7 @@ def _fisher_scores(
     ends = counts.cumsum()
     for s in range(states):
         tile = clip = 0
-        while tile < len(posteriors):
+        while tile < posteriors.shape[1]:
             found, tile = gather_weighty(posteriors, s, tile, chosen, weights)
             for n in range(found):
                 for j in range(width - 1):

@@ -22,23 +22,29 @@ from pdfproj_dist.simd import (
     splat,
     store,
     total,
+    transpose,
 )
 
 # A state this many nats behind a frame's best is held there, which keeps denormals out. With the
 # floor on transitions, that moves a frame's likelihood by under 1e-5 of itself.
 _FARTHEST_BEHIND = -30.0
-_ULANES = np.uint64(LANES)
+# Each step's scale is above that floor, so float32 holds the product of this many.
+_RUN = 8
+_USUAL_STATES = 8
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 @kernel
 def pack_frames(frames: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """Tiles (tiles, 1 + width, lanes) of (1, frame - origin)."""
+    """Tiles (tiles, 1 + width, lanes) of (1, frame - origin). Spare lanes hold zeros."""
     count, width = frames.shape
     tiles = packs((-(-count // LANES), 1 + width), np.float32)
-    for n in range(count):
-        tiles[n // LANES, 0, n % LANES] = 1
+    for tile in range(len(tiles)):
+        rows = frames[tile * LANES : (tile + 1) * LANES]
+        tiles[tile, 0, : len(rows)] = 1
         for j in range(width):
-            tiles[n // LANES, 1 + j, n % LANES] = frames[n, j] - origin[j]
+            for lane in range(len(rows)):
+                tiles[tile, 1 + j, lane] = rows[lane, j] - origin[j]
     return tiles
 
 
@@ -59,8 +65,9 @@ def _emit(
     normalisers: np.ndarray,
     dimension: int,
     densities: np.ndarray,
+    first: int,
 ) -> None:
-    """Log densities (tiles, states, lanes): triangular whitening fused with its sum of squares."""
+    """Log densities into (states, `first` on, lanes): triangular whitening fused with its squares."""
     lead = tiles.shape[1] - dimension
     zero = splat(tiles, 0)
     last = len(whiteners) - 1
@@ -83,40 +90,59 @@ def _emit(
                 q1 += e1 * e1
                 q2 += e2 * e2
                 q3 += e3 * e3
-            store(densities, (tile, s0), normalisers[s0] - 0.5 * q0)
-            store(densities, (tile, s1), normalisers[s1] - 0.5 * q1)
-            store(densities, (tile, s2), normalisers[s2] - 0.5 * q2)
-            store(densities, (tile, s3), normalisers[s3] - 0.5 * q3)
+            store(densities, (s0, first + tile), normalisers[s0] - 0.5 * q0)
+            store(densities, (s1, first + tile), normalisers[s1] - 0.5 * q1)
+            store(densities, (s2, first + tile), normalisers[s2] - 0.5 * q2)
+            store(densities, (s3, first + tile), normalisers[s3] - 0.5 * q3)
 
 
 @inlined
 def _advance(
-    emission: np.ndarray, transitions: np.ndarray, prior: np.ndarray, alpha: np.ndarray
+    emissions: np.ndarray, transitions: np.ndarray, prior: np.ndarray, alphas: np.ndarray
 ) -> Any:
-    """One scaled forward step. Returns the frame's log-likelihood given those before it.
+    """Up to _RUN scaled forward steps. Returns their log-likelihood given the frames before.
 
-    `emission` comes as log densities and leaves as densities over their largest; `prior` moves on
-    to the next frame.
+    `emissions` come as log densities and leave scaled; `prior` moves on to the next frame.
     """
-    states = len(prior)
-    largest = load(emission, 0)
-    for s in range(1, states):
-        largest = maximum(largest, load(emission, s))
-    scale = splat(prior, 0)
-    for s in range(states):
-        density = exp(maximum(load(emission, s) - largest, _FARTHEST_BEHIND))
-        store(emission, s, density)
-        scale += density * load(prior, s)
-    inverse = 1 / scale
-    for s in range(states):
-        store(emission, s, load(emission, s) * inverse)
-        store(alpha, s, load(emission, s) * load(prior, s))
-    for s in range(states):
-        mass = splat(prior, 0)
-        for origin in range(states):
-            mass += load(alpha, origin) * load(transitions, (origin, s))
-        store(prior, s, mass)
-    return largest + log(scale)
+    if len(prior) == _USUAL_STATES:  # a constant count lets the compiler unroll every loop
+        return _advance_states(_USUAL_STATES, emissions, transitions, prior, alphas)
+    return _advance_states(len(prior), emissions, transitions, prior, alphas)
+
+
+@inlined
+def _advance_states(
+    states: int,
+    emissions: np.ndarray,
+    transitions: np.ndarray,
+    prior: np.ndarray,
+    alphas: np.ndarray,
+) -> Any:
+    zero = shifts = splat(prior, 0)
+    for t in range(len(emissions)):
+        largest = load(emissions, (t, 0))
+        for s in range(1, states):
+            largest = maximum(largest, load(emissions, (t, s)))
+        shifts += largest
+        for s in range(states):
+            behind = maximum(load(emissions, (t, s)) - largest, _FARTHEST_BEHIND)
+            store(emissions, (t, s), exp(behind))
+    scales = splat(prior, 1)
+    for t in range(len(emissions)):
+        scale = zero
+        for s in range(states):
+            scale += load(emissions, (t, s)) * load(prior, s)
+        scales *= scale
+        inverse = 1 / scale
+        for s in range(states):
+            density = load(emissions, (t, s)) * inverse
+            store(emissions, (t, s), density)
+            store(alphas, (t, s), density * load(prior, s))
+        for s in range(states):
+            mass = zero
+            for origin in range(states):
+                mass += load(alphas, (t, origin)) * load(transitions, origin * states + s)
+            store(prior, s, mass)
+    return shifts + log(scales)
 
 
 @kernel
@@ -133,40 +159,45 @@ def forward(
     whiteners = whiteners.reshape(models * states, -1)
     normalisers = np.empty(models * states, np.float32)
     _log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
-    moves = packs((states, states), np.float32)
+    moves = packs((states * states,), np.float32)
     first = packs((states,), np.float32)
     for lane in range(LANES):
         first[:, lane] = start[min(lane, models - 1)]
-        moves[:, :, lane] = transitions[min(lane, models - 1)]
-    prior, alpha = packs((states,), np.float32), packs((states,), np.float32)
+        moves[:, lane] = transitions[min(lane, models - 1)].ravel()
+    prior, alphas = packs((states,), np.float32), packs((_RUN, states), np.float32)
     gain = packs((1,), np.float32)
     emissions = packs((LANES, states), np.float32)
     # Wide whiteners outgrow the cache, so each is used on several tiles while it is there.
     stride = min(1 + tiles.shape[1] // 16, 8)
-    densities = packs((stride, models * states), np.float32)
+    densities = packs((models * states, stride), np.float32)
+    square = packs((LANES,), np.float32)
 
-    scores = np.zeros((len(counts), LANES))
+    scores = np.zeros((len(counts), models))
     clip, left = -1, 0
     frames = counts.sum()
     for tile in range(len(tiles)):
         if tile % stride == 0:
-            _emit(tiles[tile : tile + stride], whiteners, normalisers, dimension, densities)
-        by_frame = densities[tile % stride]
-        for model in range(models):
-            for s in range(states):
-                for t in range(LANES):
-                    emissions[t, s, model] = by_frame[model * states + s, t]
-        for t in range(min(LANES, frames - tile * LANES)):
+            _emit(tiles[tile : tile + stride], whiteners, normalisers, dimension, densities, 0)
+        for s in range(states):
+            for lane in range(LANES):
+                row = min(lane, models - 1) * states + s
+                store(square, lane, load(densities, (row, tile % stride)))
+            transpose(square)
+            for t in range(LANES):
+                store(emissions, (t, s), load(square, t))
+        t = 0
+        while t < min(LANES, frames - tile * LANES):
             if left == 0:
                 clip += 1
                 left = counts[clip]
                 for s in range(states):
                     store(prior, s, load(first, s))
-            left -= 1
-            store(gain, 0, _advance(emissions[t], moves, prior, alpha))
-            for lane in range(LANES):
+            run = min(_RUN, left, LANES - t)
+            store(gain, 0, _advance(emissions[t : t + run], moves, prior, alphas))
+            for lane in range(models):
                 scores[clip, lane] += gain[0, lane]
-    return scores[:, :models]
+            t, left = t + run, left - run
+    return scores
 
 
 @kernel
@@ -178,22 +209,25 @@ def forward_backward(
     transitions: np.ndarray,
     whiteners: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Posteriors (tiles, states, lanes), expected starts and transitions, and log-likelihood."""
+    """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log-likelihood."""
     states = len(start)
     normalisers = np.empty(states, np.float32)
     _log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
-    posteriors = packs((len(tiles), states), np.float32)  # log densities until overwritten
+    # Log densities until overwritten. The spare tile lets a pack begin at any frame.
+    posteriors = packs((states, len(tiles) + 1), np.float32)
     for tile in range(0, len(tiles), 4):
-        _emit(tiles[tile : tile + 4], whiteners, normalisers, dimension, posteriors[tile:])
+        _emit(tiles[tile : tile + 4], whiteners, normalisers, dimension, posteriors, tile)
+    by_frame = posteriors.reshape(states, -1)
+    by_frame[:, counts.sum() :] = 0
 
-    moves, flows = packs((states, states), np.float32), packs((states, states), np.float32)
+    moves, flows = packs((states * states,), np.float32), packs((states, states), np.float32)
     for i in range(states):
         for j in range(states):
-            store(moves, (i, j), transitions[i, j])
-    prior, beta = packs((states,), np.float32), packs((states,), np.float32)
-    ahead, lengths = packs((states,), np.float32), packs((1,), np.float32)
-    emissions = packs((counts.max(), states), np.float32)
-    alphas = packs((counts.max(), states), np.float32)
+            store(moves, i * states + j, transitions[i, j])
+    prior = packs((states,), np.float32)
+    lengths, square = packs((1,), np.float32), packs((LANES,), np.float32)
+    emissions = packs((counts.max() + LANES, states), np.float32)
+    alphas = packs((counts.max() + LANES, states), np.float32)
     offsets = counts.cumsum() - counts
     by_length = np.argsort(counts, kind="mergesort")
     started = np.zeros(states)
@@ -201,44 +235,95 @@ def forward_backward(
 
     for first in range(0, len(counts), LANES):
         clips = by_length[first : first + LANES]
-        longest = counts[clips[-1]]
+        own_offsets, own_counts = offsets[clips], counts[clips]
         lengths[:] = 0
-        lengths[0, : len(clips)] = counts[clips]
+        lengths[0, : len(clips)] = own_counts
+        _clips_to_lanes(by_frame, own_offsets, own_counts, lengths, square, emissions)
         for s in range(states):
             store(prior, s, start[s])
-        for t in range(longest):
-            for s in range(states):  # past its end a clip is equally likely in every state
-                store(emissions, (t, s), 0)
-            for lane, clip in enumerate(clips):
-                if t < counts[clip]:
-                    n = np.uint64(offsets[clip] + t)
-                    for s in range(states):
-                        emissions[t, s, lane] = posteriors[n // _ULANES, s, n % _ULANES]
-            log_likelihood += total(_advance(emissions[t], moves, prior, alphas[t]))
-
-        for s in range(states):
-            store(beta, s, 1)
-            store(ahead, s, 0)
-        for t in range(longest - 1, -1, -1):
-            continues = exceeds(load(lengths, 0), t + 1)
-            for i in range(states):
-                alpha = load(alphas, (t, i))
-                onward, flowing = 1 - continues, alpha * continues
-                for j in range(states):
-                    onward += load(ahead, j) * transitions[i, j]
-                    store(flows, (i, j), load(flows, (i, j)) + flowing * load(ahead, j))
-                store(beta, i, onward)
-                store(alphas, (t, i), alpha * onward)
-            alive = exceeds(load(lengths, 0), t)
-            for s in range(states):
-                store(ahead, s, alive * load(emissions, (t, s)) * load(beta, s))
-            for lane, clip in enumerate(clips):
-                if t < counts[clip]:
-                    n = np.uint64(offsets[clip] + t)
-                    for s in range(states):
-                        posteriors[n // _ULANES, s, n % _ULANES] = alphas[t, s, lane]
+        for t in range(0, own_counts[-1], _RUN):
+            log_likelihood += total(_advance(emissions[t : t + _RUN], moves, prior, alphas[t:]))
+        longest = own_counts[-1]
+        if states == _USUAL_STATES:
+            _retreat(_USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows)
+        else:
+            _retreat(states, emissions[:longest], transitions, lengths, prior, alphas, flows)
+        _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
         for lane in range(len(clips)):
             started += alphas[0, :, lane]
-
-    posteriors[-1] *= tiles[-1, 0]  # the last tile's spare lanes hold no frame
     return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
+
+
+@inlined
+def _retreat(
+    states: int,
+    emissions: np.ndarray,
+    transitions: np.ndarray,
+    lengths: np.ndarray,
+    beta: np.ndarray,
+    alphas: np.ndarray,
+    flows: np.ndarray,
+) -> None:
+    """The backward pass. `alphas` become posteriors, and `flows` gain Σ α(t) · emission·β(t + 1)."""
+    last = len(emissions) - 1
+    for s in range(states):
+        store(beta, s, 1)
+    for t in range(last, 0, -1):
+        alive = exceeds(load(lengths, 0), t)
+        for s in range(states):
+            store(emissions, (t, s), alive * load(emissions, (t, s)) * load(beta, s))
+        for i in range(states):
+            here, onward = load(alphas, (t - 1, i)), 1 - alive
+            for j in range(states):
+                ahead = load(emissions, (t, j))
+                onward += ahead * transitions[i, j]
+                store(flows, (i, j), load(flows, (i, j)) + here * ahead)
+            store(beta, i, onward)
+            store(alphas, (t - 1, i), here * onward)
+
+
+@inlined
+def _clips_to_lanes(
+    by_frame: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    lengths: np.ndarray,
+    square: np.ndarray,
+    by_time: np.ndarray,
+) -> None:
+    """From (states, frames) to (time, states, clips). Past its end a clip gets zeros."""
+    for first in range(0, counts[-1], LANES):
+        for s in range(len(by_frame)):
+            for lane in range(len(counts)):
+                store(square, lane, load(by_frame[s], offsets[lane] + min(first, counts[lane])))
+            transpose(square)
+            for t in range(LANES):
+                store(
+                    by_time, (first + t, s), load(square, t) * exceeds(load(lengths, 0), first + t)
+                )
+
+
+@inlined
+def _lanes_to_clips(
+    by_time: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    square: np.ndarray,
+    by_frame: np.ndarray,
+) -> None:
+    for first in range(0, counts[-1], LANES):
+        for s in range(len(by_frame)):
+            for t in range(LANES):
+                store(square, t, load(by_time, (first + t, s)))
+            transpose(square)
+            for lane in range(len(counts)):
+                if first < counts[lane]:
+                    at, own = (
+                        offsets[lane] + first,
+                        exceeds(counts[lane] - first, load(_LANE_NUMBERS, 0)),
+                    )
+                    store(
+                        by_frame[s],
+                        at,
+                        own * load(square, lane) + (1 - own) * load(by_frame[s], at),
+                    )

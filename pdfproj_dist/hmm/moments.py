@@ -3,40 +3,82 @@
 import numpy as np
 
 from pdfproj_dist.simd import FLOAT_LANES as LANES
-from pdfproj_dist.simd import exceeds, inlined, kernel, load, total
+from pdfproj_dist.simd import exceeds, inlined, kernel, load, packs, splat, store, total
 
 # Posteriors are sparse: most frames belong to one or two states, and the rest are skipped.
 _LEAST_WEIGHT = 1e-3
 ROWS_AT_ONCE = 512
+_TILES_AT_ONCE = 32
+# For narrower frames, gathering rows for BLAS costs more than the whole product does in place.
+_NARROWEST_FOR_BLAS = 21
 
 
 @inlined
 def gather_weighty(
     posteriors: np.ndarray, state: int, tile: int, chosen: np.ndarray, weights: np.ndarray
 ) -> tuple[int, int]:
-    """List a state's next frames of any weight, from `tile` on. Returns how many, and where next."""
+    """List a state's next frames of any weight, from `tile` on. Returns their count and end."""
     found = 0
-    while tile < len(posteriors) and found + LANES <= len(chosen):
-        if total(exceeds(load(posteriors, (tile, state)), _LEAST_WEIGHT)) > 0:
+    while tile < posteriors.shape[1] and found + LANES <= len(chosen):
+        if total(exceeds(load(posteriors, (state, tile)), _LEAST_WEIGHT)) > 0:
             for lane in range(LANES):
                 chosen[found] = tile * LANES + lane
-                weights[found] = posteriors[tile, state, lane]
-                found += posteriors[tile, state, lane] > _LEAST_WEIGHT
+                weights[found] = posteriors[state, tile, lane]
+                found += posteriors[state, tile, lane] > _LEAST_WEIGHT
         tile += 1
     return found, tile
 
 
+def weighted_moments(
+    frames: np.ndarray, origin: np.ndarray, tiles: np.ndarray, posteriors: np.ndarray
+) -> np.ndarray:
+    """Σ γ v vᵀ for each state, where v = (1, frame - origin) is what the tiles hold."""
+    if len(origin) < _NARROWEST_FOR_BLAS:
+        return _moments_across_lanes(tiles, posteriors)
+    return _moments_by_blas(frames, origin, posteriors)
+
+
 @kernel
-def weighted_moments(frames: np.ndarray, origin: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
-    """Σ γ v vᵀ for each state, where v = (1, frame - origin)."""
-    width, states = 1 + len(origin), posteriors.shape[1]
+def _moments_across_lanes(tiles: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+    width, last = tiles.shape[1], tiles.shape[1] - 1
+    moments = np.zeros((len(posteriors), width, width))
+    chosen, weighted = np.empty(_TILES_AT_ONCE, np.int64), packs((_TILES_AT_ONCE,), np.float32)
+    for s in range(len(posteriors)):
+        tile = 0
+        while tile < len(tiles):
+            found = 0
+            while tile < len(tiles) and found < _TILES_AT_ONCE:
+                chosen[found] = tile
+                found += total(exceeds(load(posteriors, (s, tile)), _LEAST_WEIGHT)) > 0
+                tile += 1
+            for i in range(width):
+                for n in range(found):
+                    store(
+                        weighted, n, load(posteriors, (s, chosen[n])) * load(tiles, (chosen[n], i))
+                    )
+                for j in range(0, i + 1, 4):
+                    m0 = m1 = m2 = m3 = splat(tiles, 0)
+                    for n in range(found):
+                        m0 += load(weighted, n) * load(tiles, (chosen[n], j))
+                        m1 += load(weighted, n) * load(tiles, (chosen[n], min(j + 1, last)))
+                        m2 += load(weighted, n) * load(tiles, (chosen[n], min(j + 2, last)))
+                        m3 += load(weighted, n) * load(tiles, (chosen[n], min(j + 3, last)))
+                    sums = (total(m0), total(m1), total(m2), total(m3))
+                    for k in range(j, min(j + 4, i + 1)):
+                        moments[s, i, k] = moments[s, k, i] = moments[s, i, k] + sums[k - j]
+    return moments
+
+
+@kernel
+def _moments_by_blas(frames: np.ndarray, origin: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
+    width, states = 1 + len(origin), len(posteriors)
     moments = np.zeros((states, width, width))
     chosen, weights = np.empty(ROWS_AT_ONCE, np.uint64), np.empty(ROWS_AT_ONCE, np.float32)
     scaled = np.empty((ROWS_AT_ONCE, width), np.float32)
     product = np.empty((width, width), np.float32)
     for s in range(states):
         tile = 0
-        while tile < len(posteriors):
+        while tile < posteriors.shape[1]:
             found, tile = gather_weighty(posteriors, s, tile, chosen, weights)
             for n in range(found):
                 root = np.sqrt(weights[n])

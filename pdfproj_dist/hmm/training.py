@@ -17,7 +17,7 @@ class Recipe:
     states: int = 8
     steps: int = 10
     # EM stops once a step gains less than this many nats for each observed value.
-    tolerance: float = 1e-3
+    tolerance: float = 2e-3
     # The pooled covariance counts as this many frames for each dimension, in every state.
     shrinkage: float = 3.0
     # The mean of all frames counts as this many frames in every state.
@@ -55,7 +55,7 @@ class Trainer:
         states, lanes = self.recipe.states, self.tiles.shape[2]
         padded = np.full(len(self.tiles) * lanes, -1, np.int8)
         padded[: len(assignment)] = assignment
-        posteriors = padded.reshape(-1, 1, lanes) == np.arange(states, dtype=np.int8)[:, None]
+        posteriors = padded.reshape(-1, lanes) == np.arange(states, dtype=np.int8)[:, None, None]
         within_clip = np.delete(
             assignment[:-1] * states + assignment[1:], self.sequences.starts[1:] - 1
         )
@@ -80,7 +80,7 @@ class Trainer:
 
     def _maximise(self, posteriors: np.ndarray, started: np.ndarray, flows: np.ndarray) -> Hmm:
         recipe, dimension = self.recipe, self.sequences.dimension
-        moments = weighted_moments(self.sequences.frames, self.origin, posteriors)
+        moments = weighted_moments(self.sequences.frames, self.origin, self.tiles, posteriors)
         gaussians = shrunk_gaussians(
             moments, recipe.mean_weight, recipe.shrinkage * dimension, recipe.diagonal
         )
