@@ -93,7 +93,7 @@ def _as_pack(context: Any, builder: Any, value: Any, kind: Any, pack: Pack) -> A
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`array[index]` as a pack, for an array from `packs`. A flat array may be read at any index."""
+    """`array[index]` as a pack, for an array from `packs`. A flat one takes any index."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=4)

@@ -67,7 +67,7 @@ def _emit(
     densities: np.ndarray,
     first: int,
 ) -> None:
-    """Log densities into (states, `first` on, lanes): triangular whitening fused with its squares."""
+    """Log densities into (states, `first` on, lanes): whitening fused with its sum of squares."""
     lead = tiles.shape[1] - dimension
     zero = splat(tiles, 0)
     last = len(whiteners) - 1
@@ -209,7 +209,7 @@ def forward_backward(
     transitions: np.ndarray,
     whiteners: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log-likelihood."""
+    """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log p."""
     states = len(start)
     normalisers = np.empty(states, np.float32)
     _log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
@@ -264,7 +264,7 @@ def _retreat(
     alphas: np.ndarray,
     flows: np.ndarray,
 ) -> None:
-    """The backward pass. `alphas` become posteriors, and `flows` gain Σ α(t) · emission·β(t + 1)."""
+    """The backward pass. `alphas` become posteriors; `flows` gain ξ before its transitions."""
     last = len(emissions) - 1
     for s in range(states):
         store(beta, s, 1)

@@ -19,6 +19,7 @@ from pdfproj_dist.projection.saddle import (
 )
 from pdfproj_dist.projection.segmentation import Spectra, bin_weights
 from pdfproj_dist.simd import (
+    exceeds,
     inlined,
     kernel,
     load,
@@ -32,6 +33,9 @@ from pdfproj_dist.simd import (
 )
 
 _LARGEST_REFLECTION = 1 - 1e-15
+# Levinson's recursion breaks down on a segment that it predicts better than this, such as a pure
+# tone, so that segment gets this much white power. Conditioned clips have far more.
+_LEAST_INNOVATION = 1e-11
 
 
 class Autoregression:
@@ -65,7 +69,7 @@ def _project(
     order = size - 1
     features = np.empty((count, size))
     log_j = packs((len(power),), np.float64)
-    precision, residual, current, previous = packs((4, bins), np.float64)
+    floored, precision, residual, current, previous = packs((5, bins), np.float64)
     lags, predictor, values, centre, ratio, share = packs((6, size), np.float64)
     nodes, roots = cosines[:, 1].copy(), np.sqrt(weights)
 
@@ -76,13 +80,19 @@ def _project(
                 lag += load(power, (p, k)) * cosines[k, j]
             store(lags, j, lag / (bins - 1))
         innovation, log_jacobian = _levinson(lags, predictor, values)
+        floor = _LEAST_INNOVATION * exceeds(_LEAST_INNOVATION, innovation)
+        if total(floor) > 0:
+            store(lags, 0, load(lags, 0) + floor)
+            innovation, log_jacobian = _levinson(lags, predictor, values)
+        for k in range(bins):
+            store(floored, k, load(power, (p, k)) + floor * weights[k])
         log_jacobian += order * math.log(2) - size * log(load(lags, 0) * (bins - 1))  # eq. 5
         _levinson_precision(predictor, innovation, cosines, sines, precision)
 
         log_det = splat(power, 0)
         for _ in range(MAX_NEWTON_STEPS):
             for k in range(bins):
-                store(residual, k, load(power, (p, k)) * load(precision, k) / roots[k] - roots[k])
+                store(residual, k, load(floored, k) * load(precision, k) / roots[k] - roots[k])
                 store(current, k, roots[k] / load(precision, k))
             decrement, log_det = _stieltjes(
                 nodes, residual, current, previous, centre, ratio, share
@@ -96,7 +106,7 @@ def _project(
                 store(precision, k, load(precision, k) * (1 - length * load(current, k)))
 
         log_det += order * (order - 1) * math.log(2)  # cos(jω) leads with 2^(j-1), not 1
-        store(log_j, p, log_j_at_saddle(power[p], precision, log_det, size) + log_jacobian)
+        store(log_j, p, log_j_at_saddle(floored, precision, log_det, size) + log_jacobian)
         unpack(values, p, features)
     return features, log_j.ravel()[:count]
 
@@ -118,7 +128,7 @@ def _levinson(lags: np.ndarray, predictor: np.ndarray, features: np.ndarray) -> 
             low, high = load(predictor, j), load(predictor, i - j)
             store(predictor, j, low + reflection * high)
             store(predictor, i - j, high + reflection * low)
-        innovation *= (1 + reflection) * (1 - reflection)
+        innovation = maximum(innovation * (1 + reflection) * (1 - reflection), 1e-100)
         log_plus, log_minus = log(1 + reflection), log(1 - reflection)
         store(features, i, log_plus - log_minus)
         log_jacobian -= (size - i) * (log_plus + log_minus)

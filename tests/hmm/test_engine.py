@@ -86,7 +86,8 @@ def test_training_recovers_known_parameters():
 def test_the_hmmlearn_engine_trains_as_good_a_model(form):
     drawn = draw(source(4, 5, spread=4), COUNTS[2:])
     sequences, _ = FORMS[form].observe(drawn.frames, drawn.counts)
-    models = Hmm.stack([engine(sequences, Recipe(4)) for engine in (train, bridge.train)])
+    recipe = Recipe(4, shrinkage=0.1)  # hmmlearn's prior cannot follow the pooled covariance
+    models = Hmm.stack([engine(sequences, recipe) for engine in (train, bridge.train)])
     ours, theirs = score(sequences, models).sum(axis=0) / len(sequences.frames)
     assert theirs == pytest.approx(ours, abs=0.02)
     np.testing.assert_allclose(bridge.score(sequences, models), score(sequences, models), rtol=1e-5)

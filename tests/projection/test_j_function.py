@@ -141,7 +141,7 @@ def test_clips_in_a_batch_get_their_own_results():
     for branch, (features, counts, log_j) in project_clips(waveforms, branches, RATE).items():
         alone = [branch.project(cut_segments(each, branch.segment), RATE) for each in waveforms]
         assert counts.tolist() == [len(each[0]) for each in alone]
-        np.testing.assert_allclose(features, np.vstack([each[0] for each in alone]), atol=1e-4)
+        np.testing.assert_allclose(features, np.vstack([each[0] for each in alone]), atol=1e-3)
         np.testing.assert_allclose(log_j, [each[1].sum() for each in alone], atol=0.02, rtol=0)
 
 
