@@ -59,14 +59,13 @@ class CubeAccessor:
     def __init__(self, cube: xr.Dataset) -> None:
         if "log_likelihood" not in cube:
             raise InputError("This dataset has no `log_likelihood`. Open a run's cube.zarr.")
-        for dim in _DIMS:  # selecting one entry drops its dimension
-            if dim not in cube.dims:
-                along = [name for name in cube.coords if _is_along(name, dim) and name != dim]
-                cube = cube.reset_coords(along)
-                cube = cube.assign({name: cube[name].expand_dims(dim) for name in along})
-                spread = cube.log_likelihood.expand_dims(dim)
-                cube = cube.drop_vars(dim, errors="ignore").assign(log_likelihood=spread)
-                cube = cube.set_coords(along)
+        for dim in set(_DIMS) - set(cube.dims):  # selecting one entry drops its dimension
+            along = [name for name in cube.variables if _is_along(name, dim)]
+            restored = {
+                name: cube.variables[name].set_dims((dim, *cube[name].dims)) for name in along
+            }
+            coords = {name: restored.pop(name) for name in along if name in cube.coords}
+            cube = cube.drop_vars(along).assign_coords(coords).assign(restored)
         self._cube = cube
 
     def mixture(
@@ -92,7 +91,9 @@ class CubeAccessor:
 
     def predict(self, subset: Subset = None, **options: Any) -> xr.DataArray:
         """Each clip's label under `mixture`, which takes the same arguments."""
-        return self.mixture(subset, **options).idxmax("label").rename("predicted")
+        scores = self.mixture(subset, **options)
+        labels = scores.label.values[scores.values.argmax(axis=1)]
+        return xr.DataArray(labels, scores.truth.coords, "clip", "predicted")
 
     def error(self, subset: Subset = None, **options: Any) -> float:
         """The fraction of clips that `predict` gets wrong."""
@@ -115,7 +116,7 @@ class CubeAccessor:
     def confusion(self, predicted: xr.DataArray | None = None) -> xr.DataArray:
         """Clips by `truth` and `predicted`: the headline classifier's labels, unless given."""
         predicted = self._cube.predicted if predicted is None else predicted
-        truth, found = (np.atleast_1d(each.values) for each in (predicted.truth, predicted))
+        truth, found = np.atleast_1d(predicted.truth.values, predicted.values)
         labels = list(dict.fromkeys([*self._cube.label.values, *truth, *found]))
         counts = np.zeros((len(labels), len(labels)), np.int64)
         np.add.at(counts, (_positions(truth, labels), _positions(found, labels)), 1)
@@ -184,7 +185,7 @@ class CubeAccessor:
 
 
 def _is_along(name: Any, dim: str) -> bool:
-    return name in VARIABLES and VARIABLES[name].dims == (dim,)
+    return name in VARIABLES and dim in VARIABLES[name].dims
 
 
 def _positions(values: Any, names: Any) -> np.ndarray:

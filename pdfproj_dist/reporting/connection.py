@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
@@ -55,9 +54,9 @@ def open_experiment(client: "MlflowClient", name: str) -> str:
     from mlflow import MlflowException
 
     database = database_of(client.tracking_uri)
-    location = database and (LocalStore(database).artifacts / "jobs").as_uri()
-    for number in count(1):
-        numbered = name if number == 1 else f"{name} ({number})"
+    location = (LocalStore(database).artifacts / "jobs").as_uri() if database else None
+    numbered, number = name, 1
+    while True:
         if (experiment := client.get_experiment_by_name(numbered)) is None:
             try:
                 return client.create_experiment(numbered, location)
@@ -65,8 +64,9 @@ def open_experiment(client: "MlflowClient", name: str) -> str:
                 if (experiment := client.get_experiment_by_name(numbered)) is None:
                     raise  # otherwise another job has just created it
         if experiment.lifecycle_stage == "active":
-            break
-    return experiment.experiment_id
+            return experiment.experiment_id
+        number += 1
+        numbered = f"{name} ({number})"
 
 
 def upload(client: "MlflowClient", files: Files, artifact_uri: str) -> None:

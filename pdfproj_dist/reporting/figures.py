@@ -82,7 +82,7 @@ def _canvas(
 ) -> tuple[Figure, Axes]:
     """Margins are inches left, below and right. Fitting them would draw everything twice."""
     (width, height), (left, below, right) = size, margins
-    figure = Figure(size, layout="none")
+    figure = Figure(size)
     box = left / width, below / height, 1 - (left + right) / width, 1 - (below + 0.3) / height
     axes = figure.add_axes(box)
     axes.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -20,9 +21,13 @@ def branch_files(
     logged: "LoggedModel", stacks: Mapping[str, Piece], labels: Sequence[str]
 ) -> Files:
     """One .npz for each training set, whose arrays are stacked in the order of labels.json."""
-    flavor = {"format": RUN_FORMAT, "training_sets": list(stacks)}
+    files = {  # a fold's name is the user's text, which may not do for a file
+        name: f"{name}.npz" if re.fullmatch(r"[\w-]{1,60}", name) else f"set-{index}.npz"
+        for index, name in enumerate(stacks)
+    }
+    flavor = {"format": RUN_FORMAT, "training_sets": files}
     return {
-        **{f"{name}.npz": Stored(piece.folder, piece.file) for name, piece in stacks.items()},
+        **{files[name]: Stored(piece.folder, piece.file) for name, piece in stacks.items()},
         "labels.json": json.dumps(list(labels), ensure_ascii=False).encode(),
         "MLmodel": _description(logged, flavors={"pdfproj_hmms": flavor}),
     }

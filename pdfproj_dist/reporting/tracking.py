@@ -138,7 +138,7 @@ class Tracker:
         """Find the children and models of an earlier attempt."""
         experiment = parent.info.experiment_id
         children = self._runs(experiment, _PARENT, parent.info.run_id)
-        self._children = {child.data.tags.get(_BRANCH): child for child in children}
+        self._children = {child.data.tags.get(_BRANCH, ""): child for child in children}
         sources = ", ".join(f"'{each.info.run_id}'" for each in (parent, *children))
         search = partial(
             self._client.search_logged_models, [experiment], f"source_run_id IN ({sources})"

@@ -81,4 +81,5 @@ def _stop(server: subprocess.Popen) -> None:
     for child in parent.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()  # SQLite is safe against this, and an open browser delays a gentle stop
-    parent.kill()
+    server.kill()
+    server.wait()

@@ -1,0 +1,78 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from pdfproj_dist.reporting.accessor import open_cube
+from pdfproj_dist.reporting.connection import ENVIRONMENT
+from pdfproj_dist.storage import run
+from pdfproj_dist.storage.folder import Folder
+
+os.environ.update(ENVIRONMENT)  # tests import MLflow before a tracker does
+
+
+@pytest.fixture(scope="session")
+def summary(finished_run):
+    return run.read_summary(Folder(str(finished_run)))
+
+
+@pytest.fixture
+def cube(finished_run):
+    return open_cube(finished_run).load()
+
+
+@pytest.fixture(scope="session")
+def copy_results(finished_run):
+    def copy(target):
+        ignored = shutil.ignore_patterns(run.WORK, run.FEATURES)
+        return shutil.copytree(finished_run, target, ignore=ignored)
+
+    return copy
+
+
+@pytest.fixture(scope="session")
+def examples():
+    """The Python blocks of a page of the docs, as one script."""
+
+    def script(page):
+        text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+        return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+
+    return script
+
+
+@pytest.fixture(scope="session")
+def ui():
+    """Runs `pdfproj ui` in a folder, and gives its link."""
+
+    @contextmanager
+    def serving(folder):
+        command = [sys.executable, "-m", "pdfproj_dist", "ui", "--port", "0"]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process.stdout.readline().strip()
+            finally:
+                process.send_signal(signal.SIGTERM)
+        assert process.returncode == 0
+
+    return serving
+
+
+@pytest.fixture
+def page():
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield browser.new_page(viewport={"width": 1200, "height": 800})
+        browser.close()
