@@ -8,6 +8,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from pdfproj_dist.classifier.design import View
+from pdfproj_dist.classifier.habits import sample_clips
 from pdfproj_dist.decision.baseline import transform_length
 from pdfproj_dist.decision.validation import UNSCORED, Fit
 from pdfproj_dist.pipeline import deciding, extraction, modelling, publishing
@@ -83,6 +84,7 @@ class JobGraph:
                 if array in stale or array.chunk_file(index) not in chunks:
                     finished.discard(piece)
         graph, key_of = self.steps.tasks(goals, finished)
+        self.steps.folder.remove(files & {piece.file for piece in key_of})  # their chunks are gone
         if self.steps.made_by([extraction.extract]) & key_of.keys():
             features.unseal(store)
             for array in stale:
@@ -267,6 +269,8 @@ class JobGraph:
 
     def _final_model(self, fit: Fit, validation: Likelihoods) -> Piece:
         ridge, outputs = self._regress(fit)
+        plan, clips = self.plan, np.flatnonzero(fit.training)
+        sample = clips[sample_clips(plan.truth[clips], plan.n_samples[clips])]
         return self._decide(
             publishing.final_model,
             design=self.design,
@@ -276,5 +280,6 @@ class JobGraph:
             ridge=ridge,
             likelihoods=validation,
             outputs=outputs,
-            truth=self.plan.truth[fit.training],
+            truth=plan.truth[clips],
+            sample=publishing.Audio(tuple(plan.clips[i] for i in sample), plan.digests[sample]),
         )

@@ -141,6 +141,9 @@ def _after(call: Callable[[], Any], *_: None) -> None:
 def _produce(
     pieces: Sequence[Piece], function: Callable, variants: list | None, arguments: dict[str, Any]
 ) -> None:
+    # Dask repeats every task whose worker is lost, and those behind it, finished or not.
+    if all(piece.folder.exists(piece.file) for piece in pieces):
+        return
     results = [function(**arguments)] if variants is None else function(variants, **arguments)
     for piece, arrays in zip(pieces, results, strict=True):
         piece.save(arrays)
