@@ -36,7 +36,7 @@ def client():
     from distributed import Client
 
     options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
-    with Client(processes=False, host="127.0.0.1", set_as_default=False, **options) as client:
+    with Client(processes=False, host="tcp://127.0.0.1", set_as_default=False, **options) as client:
         yield client
 
 
