@@ -19,21 +19,30 @@ _COLUMNS = ("waveform", "path")
 @dataclass(frozen=True)
 class PyfuncClassifier:
     classifier: MixtureClassifier
-    reads_files: bool
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Each clip's `label`, `probability` and `unknown`."""
-        clips = _clips(data)
-        if not self.reads_files:
-            clips = list(clips)
-            if any(isinstance(clip, str | os.PathLike) for clip in clips):
-                raise InputError("A served model opens no paths or URLs. Send the waveforms.")
-        verdicts = self.classifier.judge(clips, (params or {}).get("sample_rate"))
+        verdicts = self.classifier.judge(_clips(data), (params or {}).get("sample_rate"))
         rows = describe_verdicts(self.classifier.model_, verdicts)
         return pd.DataFrame(rows, columns=["label", "probability", "unknown"])
 
     def get_raw_model(self) -> MixtureClassifier:
         return self.classifier
+
+
+class ServedClassifier(PyfuncClassifier):
+    """Whoever can reach a server must not make it open files or URLs."""
+
+    def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        from mlflow import MlflowException  # the only kind whose message reaches the caller
+
+        try:
+            clips = list(_clips(data))
+            if any(isinstance(clip, str | os.PathLike) for clip in clips):
+                raise InputError("A served model opens no paths or URLs. Send the waveforms.")
+            return super().predict(clips, params)
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from error
 
 
 def _clips(data: Any) -> Any:
@@ -51,6 +60,6 @@ def _clips(data: Any) -> Any:
 
 
 def _load_pyfunc(data_path: str) -> PyfuncClassifier:
-    """MLflow's entry point. Whoever can reach a server must not make it open files or URLs."""
+    """MLflow's entry point."""
     is_served = any(name.startswith(_SERVER_VARIABLES) for name in os.environ)
-    return PyfuncClassifier(load_model(data_path), reads_files=not is_served)
+    return (ServedClassifier if is_served else PyfuncClassifier)(load_model(data_path))

@@ -315,9 +315,7 @@ def test_a_served_classifier_takes_json_but_opens_no_files(logged, clips, monkey
     for body in ({"inputs": paths}, {"dataframe_records": [{"path": paths[0]}]}):
         with pytest.raises(mlflow.MlflowException) as refusal:
             post(body)
-        assert (
-            "opens no paths" in f"{refusal.value.__context__} {refusal.value.serialize_as_json()}"
-        )
+        assert "opens no paths" in refusal.value.serialize_as_json()
 
 
 def test_the_page_on_mlflow_runs(logged, examples, monkeypatch):
