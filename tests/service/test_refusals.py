@@ -1,0 +1,99 @@
+"""What is turned away before any work, with nothing touched."""
+
+import shutil
+import time
+
+import pytest
+from service.processes import free_port
+
+from pdfproj_dist import InputError, RunError, run_job
+from pdfproj_dist.cli import main
+from pdfproj_dist.service.clusters import checked_address
+from pdfproj_dist.service.control import job_status
+from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.status import Status, write_status
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["", "notes.txt", "notes.txt/below"])
+def test_a_file_or_a_foreign_folder_is_left_alone(name, job, client, store, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="Give a new or empty folder"):
+        run_job(job, tmp_path / name, client=client, tracking_uri=store)
+    assert contents(tmp_path) == {tmp_path / "notes.txt": b"mine"}
+
+
+def test_bad_input_touches_no_earlier_result(undisturbed_run, job, client, out, store):
+    shutil.copytree(undisturbed_run, out)
+    earlier = contents(out)
+    with pytest.raises(InputError, match="folds"):
+        run_job(job, out, client=client, tracking_uri=store, folds=10)
+    assert contents(out) == earlier
+
+
+def test_bad_input_leaves_no_folder(client, out, store, tmp_path):
+    job = tmp_path / "job.toml"
+    job.write_text("synthetic = { labels = 2, clips = 2 }")
+    with pytest.raises(InputError, match="folds"):
+        run_job(job, out, client=client, tracking_uri=store)
+    assert list(tmp_path.iterdir()) == [job]
+
+
+def test_a_silent_tracking_server_is_reported_first(job, client, out):
+    with pytest.raises(RunError, match="does not answer"):
+        run_job(job, out, client=client, tracking_uri=f"http://127.0.0.1:{free_port()}")
+    assert not out.parent.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["submit", "JOB"], "Give --scheduler"),
+        (["submit", "JOB", "--workers", "2"], "--workers is for"),
+        (["run", "JOB", "--workers", "2", "--scheduler", "127.0.0.1:1"], "Give only one"),
+        (["run", "JOB", "--out", "nonsense://runs"], "cannot be opened"),
+        (["status", "nowhere"], "no run has started"),
+        (["cancel", "nowhere"], "no run has started"),
+    ],
+)
+def test_bad_usage_exits_with_2(arguments, remedy, job, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main([str(job) if each == "JOB" else each for each in arguments]) == 2
+    assert remedy in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("address", "reason"),
+    [
+        ("tcp://dask.invalid:8786", "needs TLS"),
+        ("dask.invalid", "needs TLS"),
+        ("127.0.0.1.invalid:8786", "needs TLS"),
+        ("tls://127.0.0.1:8786", "no client certificate"),
+        ("http://127.0.0.1:8787", "not a scheduler's address"),
+        ("127.0.0.1:port", "not a scheduler's address"),
+    ],
+)
+def test_an_unsafe_or_malformed_address_is_refused(address, reason):
+    with pytest.raises(InputError, match=reason):
+        checked_address(address)  # which only parses
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::1]"])
+def test_loopback_needs_no_tls(host):
+    assert checked_address(f"{host}:9") == f"tcp://{host}:9"
+
+
+def test_a_silent_driver_shows_as_dead(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, silence in (("alive", -3600), ("silent", 3600)):
+        status = Status(name, "ticket", submitted=True, heartbeat=time.time() - silence)
+        write_status(Folder(f"runs/{name}"), status)
+    (tmp_path / "runs/mlflow.db").touch()
+    assert job_status("runs/silent").state == "dead"
+    assert main(["status"]) == 0
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert rows == [["runs/alive", "running"], ["runs/silent", "dead"]]
