@@ -82,6 +82,18 @@ def check_waveform(samples: ArrayLike, sample_rate: int, name: str) -> np.ndarra
     waveform = _frames_by_channels(samples, name)
     checks.check_format(name, sample_rate, waveform.shape[1])
     checks.check_length(name, sample_rate, len(waveform))
+    return _as_float32(waveform, name)
+
+
+def stream_waveform(samples: ArrayLike, sample_rate: int, name: str) -> Iterator[np.ndarray]:
+    """An array of any length as `stream` would give it from a file, a second at a time."""
+    waveform = _frames_by_channels(samples, name)
+    checks.check_format(name, sample_rate, waveform.shape[1])
+    for first in range(0, len(waveform), sample_rate):
+        yield _as_float32(waveform[first : first + sample_rate], name)
+
+
+def _as_float32(waveform: np.ndarray, name: str) -> np.ndarray:
     if waveform.dtype.kind in "iu":
         waveform = _scale_pcm(waveform, name)
     with np.errstate(over="ignore"):  # the infinities are refused just below

@@ -8,6 +8,7 @@ import numpy as np
 from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.decoding import decode
 from pdfproj_dist.audio.inspection import header_problems
+from pdfproj_dist.classifier.bandwidth import check_rate
 from pdfproj_dist.classifier.model import Model, Sound, Verdicts
 from pdfproj_dist.decision.calibration import calibration_error, count_errors
 from pdfproj_dist.errors import InputError
@@ -20,7 +21,9 @@ def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
     def sounds() -> Iterator[Sound]:
         for clip in clips:
             try:
-                yield decode(clip.path, clip.start, clip.end)
+                samples, rate = decode(clip.path, clip.start, clip.end)
+                check_rate(model.design, rate, clip.path)
+                yield samples, rate
             except InputError as error:
                 problems.append(clip.locate(str(error)))
 

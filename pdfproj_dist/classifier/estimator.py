@@ -14,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pdfproj_dist import limits
 from pdfproj_dist.audio.conditioning import working_rate
-from pdfproj_dist.audio.decoding import check_waveform, decode, read_header
+from pdfproj_dist.audio.decoding import check_waveform, decode, read_header, stream_waveform
+from pdfproj_dist.classifier.detection import Event, detect, detect_in_file
 from pdfproj_dist.classifier.files import read_model, write_model
 from pdfproj_dist.classifier.fitting import fit_model
 from pdfproj_dist.classifier.model import Model, Sound, Verdicts
 from pdfproj_dist.classifier.settings import DecisionSettings, Settings
+from pdfproj_dist.classifier.synthesis import synthesise
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.projection.branch import Branch
 
@@ -78,11 +80,11 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Clips, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on clips and their labels. `groups` stay whole in the inner validation."""
-        settings, clips, y = self._settings(), _as_list(X), column_or_1d(y)
-        check_classification_targets(y)
-        classes, truth = np.unique(y, return_inverse=True)
-        groups = None if groups is None else column_or_1d(groups)
-        if len(y) != len(clips) or (groups is not None and len(groups) != len(clips)):
+        settings, clips, labels = self._settings(), _as_list(X), column_or_1d(y)
+        check_classification_targets(labels)
+        classes, truth = np.unique(labels, return_inverse=True)
+        units = None if groups is None else column_or_1d(groups)
+        if len(labels) != len(clips) or (units is not None and len(units) != len(clips)):
             raise InputError(
                 f"Give one label, and one group if any, for each of {len(clips)} clips."
             )
@@ -95,7 +97,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             float(np.median([len(samples) / rate for samples, rate in sounds])),
             [str(label) for label in classes],
         )
-        self.model_ = fit_model(design, sounds, truth, classes.tolist(), groups)
+        self.model_ = fit_model(design, sounds, truth, classes.tolist(), units)
         self.classes_ = classes
         return self
 
@@ -116,6 +118,20 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         """log J + log p(Z|H) as (clips, labels, branches)."""
         return self._fitted().log_likelihood(self._sounds(X, sample_rate))
 
+    def detect(
+        self, recording: ArrayLike | str | os.PathLike, sample_rate: int | None = None
+    ) -> list[Event]:
+        """The events in a file or waveform of any length, in order of time."""
+        model = self._fitted()
+        if isinstance(recording, str | os.PathLike):
+            return detect_in_file(model, os.fspath(recording))
+        rate = self._rate(sample_rate)
+        return detect(model, stream_waveform(recording, rate, "the recording"), rate)
+
+    def synthesise(self, label: Any, count: int = 1, seed: int = 0) -> list[np.ndarray]:
+        """Waveforms drawn from a label's HMM, at `model_.design.sample_rate`."""
+        return list(synthesise(self._fitted(), label, count, seed))
+
     def save(self, folder: str | os.PathLike) -> None:
         """Write a model folder, which `load_model` and the command line read."""
         write_model(self._fitted(), os.fspath(folder))
@@ -129,9 +145,10 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return self.model_
 
     def _sounds(self, X: Clips, sample_rate: int | None) -> Iterator[Sound]:
-        return _sounds(
-            _as_list(X), sample_rate or self.sample_rate or self.model_.design.sample_rate
-        )
+        return _sounds(_as_list(X), self._rate(sample_rate))
+
+    def _rate(self, given: int | None) -> int:
+        return int(given or self.sample_rate or self.model_.design.sample_rate)
 
     def _settings(self) -> Settings:
         rows = self.branches and [vars(b) if isinstance(b, Branch) else b for b in self.branches]
@@ -159,7 +176,7 @@ def load_model(folder: str | os.PathLike) -> MixtureClassifier:
     """The fitted classifier in a model folder, or in a run's folder, at a path or URL."""
     model = read_model(os.fspath(folder))
     design, rule = model.design, model.design.rule
-    settings = Settings().filled_in(design)
+    settings = Settings.model_validate({}).filled_in(design)
     classifier = MixtureClassifier(
         design.sample_rate,
         branches=[row.model_dump() for row in settings.branches or ()],

@@ -4,12 +4,15 @@ import hashlib
 import io
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from pdfproj_dist.audio import locations
+from pdfproj_dist.classifier.bandwidth import BandPrior
 from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.habits import Habits, voice
 from pdfproj_dist.classifier.model import Model
 from pdfproj_dist.decision.novelty import Novelty
 from pdfproj_dist.decision.ridge import REGRESSIONS, Ridge
@@ -36,7 +39,7 @@ _DESCRIPTION = TypeAdapter(_Description)
 
 def model_files(model: Model) -> dict[str, bytes]:
     """The files by name, in the order in which to write them."""
-    parts = {
+    parts: dict[str, Any] = {
         **{f"hmms.{v.name}": each for v, each in zip(model.design.views, model.hmms, strict=True)},
         **{
             f"backgrounds.{view.name}": each
@@ -44,6 +47,8 @@ def model_files(model: Model) -> dict[str, bytes]:
         },
         "calibration": model.calibration,
         "novelty": model.novelty,
+        "habits": model.habits,
+        "band_prior": model.band_prior,
         **({"ridge": model.ridge} if model.ridge else {}),
     }
     arrays = {
@@ -110,13 +115,18 @@ def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model
         Calibration(*fields("calibration", Calibration._fields)),
         Novelty(*fields("novelty", Novelty._fields)),
         arrays["lengths"],
+        Habits(*fields("habits", Habits._fields)),
+        BandPrior(*fields("band_prior", BandPrior._fields)),
     )
 
 
 def _check_shapes(model: Model) -> None:
     """The kernels trust these shapes, and would read past an array that broke them."""
     design, labels = model.design, len(model.labels)
-    expected = [(model.calibration.offsets, (labels,))]
+    expected: list[tuple[np.ndarray, tuple[int, ...]]] = [
+        (model.calibration.offsets, (labels,)),
+        (model.habits.means, (labels, voice(design).branch.dimension)),
+    ]
     if model.ridge:
         expected.append((model.ridge.weights, (design.layout.sizes.sum(), labels, REGRESSIONS)))
     for views, hmms, stack in (

@@ -7,6 +7,7 @@ import numpy as np
 
 from pdfproj_dist.audio.inspection import digest
 from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.habits import sample_clips
 from pdfproj_dist.classifier.model import Model, Sound
 from pdfproj_dist.classifier.stages import Observed, gather_evidence, train_labels
 from pdfproj_dist.decision.descriptors import describe
@@ -73,4 +74,5 @@ def fit_model(
     held_out = gather_evidence(
         design, np.stack(likelihoods, axis=2), background_likelihoods, n_samples, regressions
     )
-    return Model.finish(design, labels, hmms, backgrounds, ridge, held_out, truth)
+    sample = (waveforms[index] for index in sample_clips(truth, n_samples))
+    return Model.finish(design, labels, hmms, backgrounds, ridge, held_out, truth, sample)

@@ -1,7 +1,6 @@
 """Telling a clip of some trained class from a clip of none.
 
-The raw likelihood follows loudness, so every cue here is a contrast: with the background model,
-with the other labels, or with what the regressions output for a clip that resembles nothing.
+The raw likelihood follows loudness, so no cue here depends on it: each compares labels.
 """
 
 from typing import NamedTuple
@@ -10,33 +9,39 @@ import numpy as np
 
 from pdfproj_dist.decision.evidence import Evidence
 
+# Held-out clips are scored by models of part of the training set, so they look less familiar
+# than new clips will. These are the gaps on the development sets, in standard deviations.
+_REGRESSION_PESSIMISM, _MIXTURE_PESSIMISM = 0.3, 0.1
+
 
 def _cues(evidence: Evidence) -> np.ndarray:
-    advantage = evidence.advantage.mean(axis=2)
-    best = advantage.max(axis=1)
-    return np.column_stack([best, evidence.regressions.max(axis=1)])
+    if evidence.regressions.size:  # every output stays near zero for a clip that resembles nothing
+        return evidence.regressions[..., :1].max(axis=1)
+    behind = evidence.cube.max(axis=1, keepdims=True) - evidence.cube
+    behind /= evidence.n_samples[:, None, None]
+    agreement = -np.sqrt(behind).mean(axis=2).min(axis=1)  # of the branches, on one label
+    best, second = np.sort(behind.mean(axis=2), axis=1).T[:2]
+    return np.column_stack([agreement, second - best])
 
 
 class Novelty(NamedTuple):
-    typical: np.ndarray  # (cues,): the median over held-out clips of trained classes
+    typical: np.ndarray  # (cues,): the mean over held-out clips of trained classes
     spread: np.ndarray  # (cues,)
-    quantiles: np.ndarray  # of those clips' familiarity, at even steps from 0 to 1
+    quantiles: np.ndarray  # of such clips' familiarity, at even steps from 0 to 1
 
     @classmethod
     def fit(cls, held_out: Evidence) -> "Novelty":
         cues = _cues(held_out)
-        low, typical, high = np.quantile(cues, [0.16, 0.5, 0.84], axis=0)
-        scaled = cls(typical, (high - low) / 2 + 1e-9, np.empty(0))
+        scaled = cls(cues.mean(axis=0), cues.std(axis=0) + 1e-9, np.empty(0))
         # Weibull's positions are the rate at which a new clip falls below each value.
         steps = np.linspace(0, 1, 1001)
-        return scaled._replace(
-            quantiles=np.quantile(scaled.familiarity(held_out), steps, method="weibull")
-        )
+        quantiles = np.quantile(scaled.familiarity(held_out), steps, method="weibull")
+        pessimism = _REGRESSION_PESSIMISM if held_out.regressions.size else _MIXTURE_PESSIMISM
+        return scaled._replace(quantiles=quantiles + pessimism)
 
     def familiarity(self, evidence: Evidence) -> np.ndarray:
         """About 0 for a typical clip of a trained class, and lower for a stranger."""
-        # Capped, so that one cue's enthusiasm cannot hide another's doubt.
-        return np.minimum((_cues(evidence) - self.typical) / self.spread, 0.5).mean(axis=1)
+        return ((_cues(evidence) - self.typical) / self.spread).mean(axis=1)
 
     def threshold(self, false_alarm_rate: float) -> float:
         """The familiarity under which this share of trained classes' clips falls."""

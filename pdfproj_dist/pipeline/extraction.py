@@ -81,7 +81,7 @@ def extract(
     requests: Sequence[Features | Spectra], chunk: Chunk, conditioner: Conditioner
 ) -> Iterator[dict[str, np.ndarray]]:
     waveforms = [
-        conditioner(*_decode_unchanged(clip, expected))
+        conditioner(*decode_unchanged(clip, expected))
         for clip, expected in zip(chunk.clips, chunk.digests, strict=True)
     ]
     owned = slice(int(chunk.skip > 0), None)
@@ -105,7 +105,7 @@ def extract(
         yield arrays
 
 
-def _decode_unchanged(clip: Clip, expected: str) -> tuple[np.ndarray, int]:
+def decode_unchanged(clip: Clip, expected: str) -> tuple[np.ndarray, int]:
     sound = decode(clip.path, clip.start, clip.end)
     if digest(*sound) != expected:
         raise RunError(f"{clip.path} changed while the job ran. Run the same command again.")

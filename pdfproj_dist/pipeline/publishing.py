@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.files import model_files
 from pdfproj_dist.classifier.model import Model
 from pdfproj_dist.decision.ridge import Ridge
 from pdfproj_dist.pipeline.deciding import Likelihoods
+from pdfproj_dist.pipeline.extraction import decode_unchanged
 from pdfproj_dist.pipeline.modelling import Arrays, load_hmm
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.pipeline.results import Findings, branch_values, clip_values
@@ -18,6 +20,14 @@ from pdfproj_dist.storage import features, run
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece, Series
 from pdfproj_dist.storage.schema import build_dataset, store_files
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Some clips, known by their content alone."""
+
+    clips: tuple[Clip, ...] = field(compare=False)
+    digests: np.ndarray
 
 
 def final_model(
@@ -29,6 +39,7 @@ def final_model(
     likelihoods: Likelihoods,
     outputs: Sequence[tuple[np.ndarray, Piece]],
     truth: np.ndarray,
+    sample: Audio,
 ) -> Arrays:
     """The model's files, as bytes."""
     model = Model.finish(
@@ -39,6 +50,7 @@ def final_model(
         Ridge(**ridge.load()) if ridge else None,
         likelihoods.evidence(design, outputs),
         truth,
+        (design.conditioner(*each) for each in map(decode_unchanged, sample.clips, sample.digests)),
     )
     return {name: np.frombuffer(content, np.uint8) for name, content in model_files(model).items()}
 
