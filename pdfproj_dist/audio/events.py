@@ -23,6 +23,7 @@ _HIDDEN_SECONDS = 0.06  # a soft beginning is under the background for about thi
 _STEADY_SECONDS = 1.5  # a sound this long is background, unless the events are long too
 _STEP_SECONDS = 20
 _NOISE_FRAMES = 100
+_RIM_FRAMES = 6  # a resampler turns an offset or a hum into a click at each end of a recording
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ class _Scene:
         return to_mono(channel[start:stop]), channel[nearest[:, None] + np.arange(size)]
 
     def _is_loud(self, first: int, last: int) -> bool:
-        return self.excess[first:last].max() > _PEAK_DB
+        inner = self.excess[max(first, _RIM_FRAMES) : min(last, len(self.excess) - _RIM_FRAMES)]
+        return bool((inner > _PEAK_DB).any())
 
     def _samples(self, seconds: float) -> int:
         return round(seconds * self.sample_rate)

@@ -26,6 +26,7 @@ _FLAT, _HALF = 0.9, 0.95
 _EMPTY = np.log(4e-7 / OVERLAP)  # 6 dB above the conditioner's floor
 _CLIFF = 2.0  # nats, within two bands
 _FEWEST_CLIFFS = 0.25  # as a share of the segments
+_CODEC_HERTZ = 10_000
 _GAIN_VARIANCE = 4.0  # lets a segment's shape choose its state, more than its level
 _TRUSTED_SHARE = 0.3  # of the model's sample rate
 _ALWAYS_ACCEPTED_RATE = 8_000
@@ -99,10 +100,15 @@ class BandPrior(NamedTuple):
         cliffs = holes[:, 2:] & (np.maximum(power[:, :-2], power[:, 1:-1]) > _EMPTY + _CLIFF)
         if cliffs.any(axis=1).mean() < _FEWEST_CLIFFS:
             return None
+        # What a codec leaves of the highest bands misleads more than it tells, so that goes too.
+        edge = min(2 * _CODEC_HERTZ / design.sample_rate, _FLAT)
+        spectrum = scipy.fft.rfft(waveform)
+        spectrum[int(edge * len(spectrum)) : int(_FLAT * len(spectrum))] = 0
+        found = bands.spectra(bands.log_power) * (np.linspace(0, 1, len(bands.basis)) <= edge)
         # The band under a segment's first hole overlaps it.
-        intact = np.where(holes.any(axis=1), (holes.argmax(axis=1) - 1).clip(1), power.shape[1])
-        lacking = bands.spectra(self._complete(bands, intact)) - bands.spectra(bands.log_power)
-        return _add_noise(design, waveform, lacking.clip(0))
+        intact = np.where(holes.any(axis=1), holes.argmax(axis=1) - 1, power.shape[1])
+        wanted = bands.spectra(self._complete(bands, intact.clip(1, bands.below(edge))))
+        return _add_noise(design, scipy.fft.irfft(spectrum), (wanted - found).clip(0))
 
     def _complete(self, bands: Bands, intact: np.ndarray) -> np.ndarray:
         """Log powers, in which each segment keeps only its `intact` lowest bands."""
