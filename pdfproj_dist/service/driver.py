@@ -48,13 +48,13 @@ def drive(
             graph = JobGraph(plan, folder, sum(client.nthreads().values()))
             _compute(graph, client, logbook, checkpoint, report)
             graph.tidy()
+            logbook.finish()
         except BaseException as error:
             was_stopped = isinstance(error, JobCancelledError | KeyboardInterrupt)
             logbook.abandon("KILLED" if was_stopped else "FAILED")
             if isinstance(error, InputError):  # too late to be a refusal
                 raise RunError(" ".join(error.problems)) from error
             raise
-        logbook.finish()
     return run.read_summary(folder) | {"out": folder.location, "mlflow": status.mlflow}
 
 

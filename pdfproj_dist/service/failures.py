@@ -32,7 +32,8 @@ def explain(error: Exception, folder: Folder) -> str:
             )
         case CancelledError() | CommClosedError():
             return f"The Dask scheduler was lost, or dropped the job. {RESUME}"
-    return f"The run at {folder.location} failed ({type(error).__name__}: {text}). {RESUME}"
+    cause = f"{type(error).__name__}: {text}"
+    return f"The run at {folder.location} failed ({cause}). Put that right. {RESUME}"
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from pdfproj_dist.storage.status import Status
 
 logger = logging.getLogger("pdfproj")
 _PARTING_SECONDS = 5
+Outcome = Literal["FAILED", "KILLED"]
 
 
 class Logbook:
@@ -31,26 +32,23 @@ class Logbook:
         key = fingerprint((job, plan.digests, plan.labels, plan.truth, plan.fold.tolist()))
         self._tracker = Tracker(uri, folder, job, key)
         self._entries: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._is_abandoned = False
-        self._entries.put(self._start)
-        self._thread = threading.Thread(target=self._write, daemon=True)
-        self._thread.start()
+        self._outcome: Outcome | None = None
+        self._written = threading.Event()
+        threading.Thread(target=self._write, daemon=True).start()
 
     def add_branch(self, view: View, stacks: Sequence[Piece]) -> None:
         self._entries.put(partial(self._log_branch, view, stacks))
 
     def finish(self) -> None:
-        self._close(self._tracker.finish, None)
-
-    def abandon(self, outcome: Literal["FAILED", "KILLED"]) -> None:
-        """Skip what is still queued, and wait only briefly to record the outcome."""
-        self._is_abandoned = True
-        self._close(partial(self._tracker.end, outcome), _PARTING_SECONDS)
-
-    def _close(self, last: Callable[[], object], seconds: float | None) -> None:
-        self._entries.put(last)
+        self._entries.put(self._tracker.finish)
         self._entries.put(None)
-        self._thread.join(seconds)
+        self._written.wait()
+
+    def abandon(self, outcome: Outcome) -> None:
+        """Skip what is still queued, and wait only briefly to record the outcome."""
+        self._outcome = outcome
+        self._entries.put(None)
+        self._written.wait(_PARTING_SECONDS)
 
     def _start(self) -> None:
         link = self._tracker.start()
@@ -60,15 +58,17 @@ class Logbook:
         self._status.mlflow = link
 
     def _log_branch(self, view: View, stacks: Sequence[Piece]) -> None:
-        if not self._is_abandoned:
-            named = {name: stacks[index] for name, index in _training_sets(self._plan).items()}
-            parameters = {**vars(view.branch), "form": view.form}
-            self._tracker.log_branch(view.name, parameters, named, self._plan.labels)
+        named = {name: stacks[index] for name, index in _training_sets(self._plan).items()}
+        parameters = {**vars(view.branch), "form": view.form}
+        self._tracker.log_branch(view.name, parameters, named, self._plan.labels)
 
     def _write(self) -> None:
         try:
-            for entry in iter(self._entries.get, None):
+            self._start()
+            while (entry := self._entries.get()) and not self._outcome:
                 entry()
+            if self._outcome:
+                self._tracker.end(self._outcome)
         except Exception as error:
             cause = str(error) if isinstance(error, RunError) else without_credentials(repr(error))
             self._status.tracking_error = cause
@@ -76,6 +76,8 @@ class Logbook:
                 f"The MLflow log is incomplete: {cause.rstrip('.')}. Results are stored all the "
                 "same, and the next run of this command completes the log."
             )
+        finally:
+            self._written.set()
 
 
 def _training_sets(plan: Plan) -> dict[str, int]:

@@ -257,11 +257,10 @@ def test_a_second_run_on_one_folder_is_refused(held_run, run, out, recovered):
 
 @slow
 def test_two_runs_share_one_new_sqlite_store(run, out, tmp_path, recovered):
-    gate = Gate(tmp_path / "gate", r"open .*/mlflow/store/tracking/.*sqlalchemy_store\b")
+    gate = Gate(tmp_path / "gate", r"open .*/mlflow/(__pycache__/)?__init__\.")
     outs = [out, out.with_name("other")]
     both = [run("--workers", 1, out=each, env=gate.env) for each in outs]
-    wait_for(gate.held)
-    wait_for(lambda: all((each / "status.json").exists() for each in outs))
+    wait_for(lambda: {each.popen.pid for each in both} <= set(gate.held()))
     gate.open()
     for process, each in zip(both, outs, strict=True):
         assert messages(process.ends_with(0)) == []

@@ -1,7 +1,6 @@
 """The lock for object stores, on fsspec's in-memory one."""
 
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from service.processes import wait_for
@@ -23,17 +22,13 @@ def test_a_live_holder_turns_others_away_until_it_leaves(folder):
     assert Lease(folder, LOCK, expiry_seconds=float("inf")).acquire()
 
 
-def test_one_of_several_claimants_takes_over_from_a_dead_holder(folder):
-    dead = Lease(folder, LOCK)
+def test_a_dead_holder_does_not_block_and_cannot_return(folder):
+    dead, successor = Lease(folder, LOCK), Lease(folder, LOCK, expiry_seconds=0)
     assert dead.acquire()
-    claimants = [Lease(folder, LOCK, expiry_seconds=0) for _ in range(4)]
-    with ThreadPoolExecutor(len(claimants)) as pool:
-        accepted = list(pool.map(Lease.acquire, claimants))
-    holders = [dead, *(each for each, won in zip(claimants, accepted, strict=True) if won)]
-    for each in holders:
-        each.renew()
-    assert dead.is_lost
-    assert sum(not each.is_lost for each in holders) == 1
+    assert successor.acquire()
+    dead.release()
+    successor.renew()
+    assert (dead.is_lost, successor.is_lost) == (True, False)
 
 
 def test_a_holder_learns_that_it_was_replaced(folder):

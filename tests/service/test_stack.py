@@ -5,6 +5,7 @@ import os
 
 import fsspec
 import pytest
+from pdfproj_dist.storage.folder import Folder
 from service.outcomes import assert_logged_once, assert_same_cube, write_job
 from service.processes import Gate, wait_for
 from service.stack import Stack
@@ -18,11 +19,13 @@ OUT = "s3://pdfproj/runs/knocks"
 def test_a_submitted_job_loses_its_driver_and_finishes(
     processes, small_set, tmp_path, undisturbed, monkeypatch
 ):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     gate = Gate(tmp_path / "gate", r"open .*/reporting/templates/")  # the last task's last step
     stack = Stack(processes, gate.env)
     for server in stack.servers:
         assert server.listening_hosts() == {"127.0.0.1"}
+    for name, value in stack.client_env.items():
+        if name.startswith("AWS_"):
+            monkeypatch.setenv(name, value)
     s3 = fsspec.filesystem("s3", use_listings_cache=False, **stack.storage_options)
     s3.put(str(small_set), "pdfproj/audio", recursive=True)
     job = write_job(tmp_path / "job.toml", "s3://pdfproj/audio")
@@ -33,6 +36,8 @@ def test_a_submitted_job_loses_its_driver_and_finishes(
 
     client = stack.pdfproj(*submit).ends_with(0)
     assert "another run is using" in stack.pdfproj(*submit).ends_with(2).stderr
+    with pytest.raises(FileExistsError):  # which the lease relies on
+        Folder(OUT).create("run.json", b"")
     wait_for(lambda: status()["mlflow"] and status()["progress"]["training"][0])
     first = status()["host"]
     (driver,) = (each for each in stack.workers if f"worker at: {first}" in squeezed(each.stderr))
@@ -53,7 +58,7 @@ def test_a_submitted_job_loses_its_driver_and_finishes(
     stack.pdfproj(*submit, "--drop-features").ends_with(0)
     wait_for(lambda: status()["state"] != "running")
     assert status()["state"] == "finished", status()
-    assert not s3.find(f"{OUT}/features.zarr")
+    assert not [path for path in s3.find(OUT) if "features.zarr/" in path]
 
     stored = s3.cat(s3.find("pdfproj/runs") + s3.find("mlflow")).values()
     shown = [repr(run), *(each.stderr + each.stdout for each in (client, *stack.workers))]
