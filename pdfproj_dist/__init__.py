@@ -7,10 +7,24 @@ if TYPE_CHECKING:
     from pdfproj_dist.classifier.estimator import MixtureClassifier, load_model
     from pdfproj_dist.errors import InputError, RunError
     from pdfproj_dist.projection.branch import Branch
+    from pdfproj_dist.reporting.accessor import open_cube
+    from pdfproj_dist.service.control import cancel_job, job_status
     from pdfproj_dist.service.running import run_job
+    from pdfproj_dist.service.submitting import submit_job
 
 __version__ = "0.1.0"
-__all__ = ["Branch", "InputError", "MixtureClassifier", "RunError", "load_model", "run_job"]
+__all__ = [
+    "Branch",
+    "InputError",
+    "MixtureClassifier",
+    "RunError",
+    "cancel_job",
+    "job_status",
+    "load_model",
+    "open_cube",
+    "run_job",
+    "submit_job",
+]
 
 # Imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
@@ -18,8 +32,12 @@ _HOMES = {
     "InputError": "errors",
     "MixtureClassifier": "classifier.estimator",
     "RunError": "errors",
+    "cancel_job": "service.control",
+    "job_status": "service.control",
     "load_model": "classifier.estimator",
+    "open_cube": "reporting.accessor",
     "run_job": "service.running",
+    "submit_job": "service.submitting",
 }
 
 

@@ -48,3 +48,9 @@ def finished_run(small_set, client, tmp_path_factory):
     runs = tmp_path_factory.mktemp("runs")
     run_job(small_set, runs / "knocks", client=client, tracking_uri=f"sqlite:///{runs}/mlflow.db")
     return runs / "knocks"
+
+
+@pytest.fixture(scope="session")
+def tracking_uri(tmp_path_factory):
+    """One store for the tests that do not look into it, as a new one is slow to make."""
+    return f"sqlite:///{tmp_path_factory.mktemp('tracking')}/mlflow.db"

@@ -48,6 +48,11 @@ def own_likelihoods(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return totals
 
 
+def total_likelihoods(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Figure 2: each branch's total likelihood of a label's own clips, averaged over labels."""
+    return own_likelihoods(cube, truth)[np.unique(truth)].mean(axis=0)
+
+
 def class_specific_weights(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Eq. 3: each label keeps the one branch under which its own clips are likeliest."""
     return np.eye(cube.shape[2])[own_likelihoods(cube, truth).argmax(axis=1)]

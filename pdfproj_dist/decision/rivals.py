@@ -37,13 +37,17 @@ def chosen_rivals(
     best_branch = int(branch_errors(cube, truth).argmin())
     best = best_annealing(error_curve(cube, n_samples, truth))
     subset = search_subset(cube, n_samples, truth, annealing)
+    # With little annealing one branch decides each clip, and its weight is too brittle to learn.
+    gentle = max(best, 0.0)
     few = affordable(*cube.shape[:2])
     return {
         "best_branch": Rival(None, subset_weights([best_branch], branches)),
         "class_specific": Rival(None, class_specific_weights(cube, truth)),
         "annealed_mixture": Rival(best),
         "searched_subset": Rival(annealing, subset_weights(subset, branches)),
-        "learned_weights": Rival(best, learn_weights(cube[few], n_samples[few], truth[few], best)),
+        "learned_weights": Rival(
+            gentle, learn_weights(cube[few], n_samples[few], truth[few], gentle)
+        ),
     }
 
 

@@ -13,8 +13,8 @@ from pdfproj_dist.decision.calibration import calibration_error, count_errors
 from pdfproj_dist.decision.mixture import (
     ANNEALING_GRID,
     branch_errors,
-    own_likelihoods,
     subset_weights,
+    total_likelihoods,
 )
 from pdfproj_dist.decision.rivals import Rival
 from pdfproj_dist.pipeline.deciding import Likelihoods, tested_cube
@@ -192,7 +192,7 @@ class Findings:
 def _branch_results(design: Design, cube: np.ndarray, truth: np.ndarray) -> list[dict[str, Any]]:
     """Figure 2."""
     errors = branch_errors(cube, truth)
-    likelihoods = own_likelihoods(cube, truth)[np.unique(truth)].mean(axis=0)
+    likelihoods = total_likelihoods(cube, truth)
     return [
         {
             "name": view.name,

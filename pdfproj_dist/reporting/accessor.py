@@ -126,7 +126,7 @@ class CubeAccessor:
     def branches(self) -> xr.Dataset:
         """Each branch's `error_rate` alone, and its `total_likelihood` averaged over labels."""
         cube, _, truth = self.scored()
-        totals = mixture.own_likelihoods(cube, truth)[np.unique(truth)].mean(axis=0)
+        totals = mixture.total_likelihoods(cube, truth)
         errors = mixture.branch_errors(cube, truth) / len(truth)
         variables = {"error_rate": ("branch", errors), "total_likelihood": ("branch", totals)}
         return xr.Dataset(variables, self._cube.branch.coords)

@@ -1,0 +1,167 @@
+import hashlib
+import json
+import pickle
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from pdfproj_dist import Branch, InputError, MixtureClassifier, load_model
+
+RATE = 32000
+SMALL = {"sample_rate": RATE, "branches": [Branch("mfcc", 384, 24)]}
+
+
+@pytest.fixture(scope="module")
+def clips(small_set):
+    """Waveforms of unequal lengths, and their labels."""
+    files = sorted(small_set.glob("*/*.wav"))
+    waveforms = [soundfile.read(path)[0][: 9000 + 700 * (i % 9)] for i, path in enumerate(files)]
+    return waveforms, np.array([path.parent.name for path in files])
+
+
+@pytest.fixture(scope="module", params=["default", "paper"])
+def fitted(clips, request):
+    waveforms, labels = clips
+    return MixtureClassifier(RATE, preset=request.param).fit(waveforms[1::2], labels[1::2])
+
+
+@pytest.fixture(scope="module")
+def reloaded(fitted, tmp_path_factory):
+    fitted.save(folder := tmp_path_factory.mktemp("model"))
+    return load_model(folder)
+
+
+def test_it_classifies_new_clips(fitted, clips):
+    waveforms, labels = clips
+    assert fitted.score(waveforms[::2], labels[::2]) > 0.9
+    np.testing.assert_allclose(fitted.predict_proba(waveforms[:3]).sum(axis=1), 1)
+
+
+def test_a_clips_result_does_not_depend_on_its_batch(fitted, clips):
+    alone = [fitted.predict_proba([each])[0] for each in clips[0][::5]]
+    np.testing.assert_allclose(fitted.predict_proba(clips[0])[::5], alone, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: np.c_[0 * x, x],
+        lambda x: np.c_[x, -x],
+        lambda x: x + 0.3,
+        lambda x: np.round(x * 32768).astype(np.int16),
+    ],
+    ids=["one channel", "opposite signs", "offset", "integers"],
+)
+def test_the_same_sound_in_another_form_gets_the_same_result(fitted, clips, change):
+    some = clips[0][::6]
+    changed = fitted.predict_proba([change(each) for each in some])
+    np.testing.assert_allclose(changed, fitted.predict_proba(some), atol=1e-3)
+
+
+@pytest.mark.parametrize("rate", [44100, 96000])
+def test_a_resampled_copy_gets_the_same_label(fitted, clips, rate):
+    copies = [soxr.resample(each, RATE, rate) for each in clips[0][::2]]
+    assert (fitted.predict(copies, sample_rate=rate) == fitted.predict(clips[0][::2])).all()
+
+
+@given(
+    arrays(np.float32, st.integers(1, 3000), elements=st.floats(width=32, allow_nan=False, allow_infinity=False))
+)
+def test_any_finite_waveform_gets_finite_scores_from_a_saved_model_too(fitted, reloaded, waveform):
+    likelihoods, probabilities = fitted.log_likelihood([waveform]), fitted.predict_proba([waveform])
+    assert np.isfinite(likelihoods).all()
+    assert np.isfinite(probabilities).all()
+    np.testing.assert_array_equal(reloaded.predict_proba([waveform]), probabilities)
+
+
+def test_degenerate_classes_train():
+    time = np.arange(4000)
+    sounds = {
+        "silence": 0.0 * time,
+        "constant": 0.0 * time + 0.5,
+        "sine": np.sin(time * np.pi / 8),
+        "clipped": 32768 * np.sign(np.sin(time / 9)),
+        "last click": 1e-6 * (time == time[-1]),
+        "tiny": np.array([0.1, -0.2, 0.3]),
+    }
+    classifier = MixtureClassifier(RATE).fit([*sounds.values()] * 3, [*sounds] * 3)
+    assert np.isfinite(classifier.log_likelihood([*sounds.values()])).all()
+    assert classifier.predict([sounds["sine"], sounds["clipped"]]).tolist() == ["sine", "clipped"]
+
+
+def test_it_works_in_scikit_learns_tools(clips):
+    waveforms, labels = clips
+    numbers = np.unique(labels, return_inverse=True)[1] * 10
+    halve = FunctionTransformer(lambda each: [waveform / 2 for waveform in each])
+    pipeline = make_pipeline(halve, clone(MixtureClassifier(**SMALL)))
+    assert cross_val_score(pipeline, waveforms, numbers, cv=2).min() > 0.9
+    grid = {"states": np.array([2, 4])}
+    search = GridSearchCV(MixtureClassifier(**SMALL), grid, cv=2, scoring="neg_log_loss")
+    assert search.fit(waveforms, numbers).predict(waveforms[-1:]).tolist() == [30]
+    copy = pickle.loads(pickle.dumps(search.best_estimator_))
+    assert copy.predict(waveforms[:1]).tolist() == [0]
+
+
+def test_a_loaded_model_refits_to_the_same_design(fitted, reloaded, clips):
+    waveforms, labels = clips
+    assert clone(reloaded).fit(waveforms[1::2], labels[1::2]).model_.design == fitted.model_.design
+
+
+def test_bad_use_is_named(clips):
+    waveforms, labels = clips
+    with pytest.raises(NotFittedError):
+        MixtureClassifier(RATE).predict(waveforms)
+    with pytest.raises(InputError, match="sample_rate"):
+        MixtureClassifier().fit(waveforms, labels)
+    with pytest.raises(InputError, match="labels, not 1"):
+        MixtureClassifier(RATE).fit(waveforms[:3], labels[:3])
+    with pytest.raises(InputError, match=r"\[clip\]"):
+        MixtureClassifier(RATE).fit(waveforms[0], labels)
+    with pytest.raises(InputError, match=r"clip 0.*\n.*clip 1"):
+        MixtureClassifier(RATE).fit([[np.nan], [], *waveforms[2:]], labels)
+
+
+def with_pickle(folder):
+    np.savez(folder / "arrays.npz", lengths=np.array([print], object))
+    checksum = hashlib.sha256((folder / "arrays.npz").read_bytes()).hexdigest()
+    edit(folder, lambda model: model.update(arrays_sha256=checksum))
+
+
+def edit(folder, change):
+    description = json.loads((folder / "model.json").read_text())
+    change(description)
+    (folder / "model.json").write_text(json.dumps(description))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "arrays.npz").write_bytes(b"PK"), "damaged"),
+        (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
+        (lambda folder: (folder / "arrays.npz").unlink(), "not found"),
+        (lambda folder: edit(folder, lambda model: model["labels"].pop()), "damaged"),
+        (lambda folder: edit(folder, lambda model: model.update(format=99)), "Upgrade"),
+        (with_pickle, "allow_pickle=False"),
+    ],
+)
+def test_a_damaged_or_later_model_is_refused(fitted, tmp_path, damage, message):
+    fitted.save(tmp_path)
+    damage(tmp_path)
+    with pytest.raises(InputError, match=message):
+        load_model(tmp_path)
+
+
+def test_saving_overwrites_nothing_else(fitted, tmp_path):
+    (tmp_path / "thesis.txt").write_text("years of work")
+    with pytest.raises(InputError, match="something other"):
+        fitted.save(tmp_path)
