@@ -1,0 +1,73 @@
+"""Whole commands, from process start to exit, against stock hmmlearn on the same cores."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import tomli_w
+from dask.system import CPU_COUNT
+
+from benchmarks.engines import core_seconds
+from pdfproj_dist.projection.tables import TABLE_1
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of the largest process
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+def command(*arguments: object, folder: Path) -> Cost:
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [sys.executable, "-m", "pdfproj_dist", *map(str, arguments)],
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    while True:
+        with suppress(psutil.TimeoutExpired):
+            if status := process.wait(0.25):
+                raise RuntimeError(f"pdfproj {arguments} ended with status {status}")
+            return Cost(time.perf_counter() - began, peak / 1024)
+        with suppress(psutil.Error, OSError, IndexError):
+            for each in (process, *process.children(recursive=True)):
+                report = Path(f"/proc/{each.pid}/status").read_text()
+                peak = max(peak, int(report.split("VmHWM:")[1].split()[0]))
+
+
+def run(folder: Path, name: str, **job: object) -> Cost:
+    (folder / f"{name}.toml").write_text(tomli_w.dumps(job))
+    os.sync()  # so that an earlier job's writes are not timed with this one
+    return command("run", f"{name}.toml", folder=folder)
+
+
+def hmmlearn_seconds(audio: Path, labels: int = 2) -> float:
+    """Its fitting and scoring alone, with every core busy and the work shared perfectly."""
+    measure = partial(core_seconds, audio, engines=["hmmlearn"], labels=labels)
+    with ProcessPoolExecutor(CPU_COUNT, get_context("spawn")) as pool:
+        return sum(each["hmmlearn"] for each in pool.map(measure, TABLE_1)) / CPU_COUNT
+
+
+def whole_jobs(audio: Path, folder: Path) -> dict[str, Cost]:
+    """Each preset from nothing, and then two reruns of it."""
+    costs = {}
+    for preset in ("paper", "default"):
+        (home := folder / preset).mkdir()
+        job = {"source": str(audio), "preset": preset}
+        costs[preset] = run(home, "job", **job)
+        costs[f"{preset}, another l"] = run(home, "job", **job, decision={"annealing": -2})
+    rows = [*map(vars, TABLE_1), {"kind": "mfcc", "segment": 768, "size": 32}]
+    job = {"source": str(audio), "preset": "paper", "branches": rows}
+    costs["paper, one more branch"] = run(folder / "paper", "job", **job)
+    return costs

@@ -1,0 +1,110 @@
+"""Every speed and memory figure but the engines', on synthetic sets. Linux only."""
+
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import cyclopts
+import numpy as np
+import soundfile
+import soxr
+
+from benchmarks import commands
+from benchmarks.graphs import time_graph
+from benchmarks.prediction import times_real_time
+from pdfproj_dist import MixtureClassifier
+from pdfproj_dist.audio.synthetic import SAMPLE_RATE, write_demo_set
+from pdfproj_dist.classifier.warmup import ensure_compiled
+
+PARTS = ("jobs", "workers", "shapes", "tenfold")
+
+
+def show(title: str, value: object) -> None:
+    print(f"{title:46} {value}", flush=True)
+
+
+def _by_stage(seconds: Counter) -> str:
+    return f"{seconds.total():.1f} s: " + ", ".join(f"{k} {v:.1f}" for k, v in seconds.items())
+
+
+def jobs(audio: Path, scratch: Path, labels: int, clips: int) -> None:
+    baseline = commands.hmmlearn_seconds(audio)
+    show("hmmlearn, fitting and scoring alone", f"{baseline:.0f} s")
+    for name, cost in commands.whole_jobs(audio, scratch).items():
+        show(f"pdfproj run: {name}", f"{cost}; {baseline / cost.seconds:.1f}× hmmlearn")
+    files = sorted(audio.glob("*/*.wav"))
+    run = scratch / "default/runs/job"
+    for name, speed in times_real_time(run, audio).items():
+        show(f"predict: {name}", f"{speed:.0f}× real time")
+    show("pdfproj --help", f"{commands.command('--help', folder=scratch).seconds:.2f} s")
+    show("pdfproj predict: one file", commands.command("predict", run, files[0], folder=scratch))
+    show("pdfproj predict: every file", commands.command("predict", run, audio, folder=scratch))
+    began = time.perf_counter()
+    MixtureClassifier().fit(files, [path.parent.name for path in files])
+    show("MixtureClassifier.fit", f"{time.perf_counter() - began:.1f} s")
+
+
+def workers(audio: Path, scratch: Path, labels: int, clips: int) -> None:
+    one, two = (time_graph(audio, "paper", count) for count in (1, 2))
+    show("graph: one worker, two", f"{one.seconds:.1f} s, {two.seconds:.1f} s")
+    show("graph: speed-up", f"{one.seconds / two.seconds:.2f}×")
+    for preset in ("paper", "default"):
+        spread = time_graph(audio, preset, 2, planned_for=1000)
+        show(f"{preset} for 1,000 workers", f"{spread.tasks} tasks, {spread.megabytes:.0f} MB")
+        show("  all tasks", _by_stage(spread.stages))
+        show("  longest chain", _by_stage(spread.chain))
+
+
+def _rewritten(audio: Path, folder: Path, rate: int, joined: int, most: int) -> Path:
+    """Each label's first clips at another rate, `joined` of them to a file."""
+    for label in sorted(audio.iterdir()):
+        (folder / label.name).mkdir(parents=True)
+        sounds = [soundfile.read(path)[0] for path in sorted(label.iterdir())]
+        for clip in range(min(most, len(sounds))):
+            samples = np.hstack([sounds[(clip + i) % len(sounds)] for i in range(joined)])
+            samples = soxr.resample(samples, SAMPLE_RATE, rate)
+            soundfile.write(folder / label.name / f"{clip}.wav", samples, rate, "FLOAT")
+    return folder
+
+
+def shapes(audio: Path, scratch: Path, labels: int, clips: int) -> None:
+    write_demo_set(scratch / "many", labels=labels * 25 // 3, clips=max(3, clips // 8))
+    sources = {
+        f"{labels * 25 // 3} labels": scratch / "many",
+        "30 s clips": _rewritten(audio, scratch / "long", SAMPLE_RATE, 60, 3),
+        "96 kHz": _rewritten(audio, scratch / "fast", 96_000, 1, max(3, clips // 3)),
+    }
+    reference = time_graph(audio, "paper", 2)
+    for name, source in sources.items():
+        timing = time_graph(source, "paper", 2)
+        ratio = timing.stages.total() / reference.expected(timing)
+        show(f"graph: {name}", f"{timing.seconds:.1f} s; {ratio:.2f}× its arithmetic's share")
+
+
+def tenfold(audio: Path, scratch: Path, labels: int, clips: int) -> None:
+    write_demo_set(scratch / "tenfold", labels=labels, clips=10 * clips)
+    for preset in ("paper", "default"):
+        costs = []
+        for source in (audio, scratch / "tenfold"):
+            costs.append(commands.run(scratch, "job", source=str(source), preset=preset))
+            shutil.rmtree(scratch / "runs")
+        ratios = np.divide(costs[1], costs[0])
+        show(f"tenfold: {preset}", f"{costs[0]}; {costs[1]}; {ratios[0]:.1f}×, {ratios[1]:.2f}×")
+
+
+def main(parts: Sequence[str] = PARTS, *, labels: int = 24, clips: int = 102) -> None:
+    """Run some of: jobs, workers, shapes and tenfold. The default size is the paper's."""
+    ensure_compiled()
+    with tempfile.TemporaryDirectory() as audio:
+        write_demo_set(Path(audio), labels=labels, clips=clips)
+        for part in parts:
+            with tempfile.TemporaryDirectory() as scratch:
+                measure = {each.__name__: each for each in (jobs, workers, shapes, tenfold)}[part]
+                measure(Path(audio), Path(scratch), labels, clips)
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
