@@ -59,7 +59,9 @@ def time_graph(audio: Path, preset: str, workers: int, planned_for: int | None =
         if span["action"] == "compute" and record["key"] in tasks
     }
     chains: dict[str, Counter] = {}
-    for key in TopologicalSorter({k: task.dependencies for k, task in tasks.items()}).static_order():
+    for key in TopologicalSorter(
+        {k: task.dependencies for k, task in tasks.items()}
+    ).static_order():
         before = (chains[each] for each in tasks[key].dependencies)
         chains[key] = max(before, key=Counter.total, default=Counter()) + spans[key]
     return Timing(

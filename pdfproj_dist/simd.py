@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_jitable, register_model
+from numba.extending import models, overload, register_jitable, register_model
 
 PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # what Numba keys its cache on
 KERNEL_MODULES: set[str] = set()
@@ -28,8 +28,9 @@ def kernel(function: Callable) -> Any:
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
+intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
 # A part of a kernel. It allocates nothing, so it counts no references.
-inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
+inlined: Any = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
 
 # Two registers a pack hide the latency of a multiply-add.
 _PACK_BYTES = 128 if "+avx512f" in PROCESSOR[2] else 64

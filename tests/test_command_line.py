@@ -49,7 +49,9 @@ def test_predict_keeps_the_order_given(pdfproj, finished_run, small_set):
     status, out, _ = pdfproj("predict", finished_run / "model", *files, files[0].parent, "--json")
     results = json.loads(out)
     assert (status, len(results)) == (0, 4 + 9)
-    assert [(r["path"], r["label"]) for r in results[:4]] == [(str(f), f.parent.name) for f in files]
+    assert [(r["path"], r["label"]) for r in results[:4]] == [
+        (str(f), f.parent.name) for f in files
+    ]
     assert set(results[0]) == {"path", "label", "probability", "unknown"}
 
 
@@ -77,11 +79,15 @@ def test_untidy_input_scores_as_the_clean_set_does(run, small_set, finished_run,
     with (tmp_path / "clips.csv").open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, delimiter=";")
         writer.writerows([["Notes", "PATH", "Label", "Fold"], []])
-        for i, (path, label, fold) in enumerate(zip(clean.path.values, clean.truth.values, clean.fold.values, strict=True)):
+        for i, (path, label, fold) in enumerate(
+            zip(clean.path.values, clean.truth.values, clean.fold.values, strict=True)
+        ):
             samples, rate = soundfile.read(path)
             suffix, subtype = [("WAV", "PCM_24"), ("flac", "PCM_24"), ("aiff", "FLOAT")][i % 3]
             new_rate = [rate, 48000][i % 2]
-            samples = np.outer(soxr.resample(samples, rate, new_rate), [[1], [0, 1], [1, -1], [1]][i % 4])
+            samples = np.outer(
+                soxr.resample(samples, rate, new_rate), [[1], [0, 1], [1, -1], [1]][i % 4]
+            )
             soundfile.write(tmp_path / f"sons gravés/{i}.{suffix}", samples, new_rate, subtype)
             writer.writerow(["", f"sons gravés\\{i}.{suffix}", renamed[label], fold])
 

@@ -29,13 +29,18 @@ def longest_clip(sample_rate: int) -> int:
     return min(limits.MAX_CLIP_SECONDS * sample_rate, limits.MAX_CLIP_SAMPLES)
 
 
-def check_length(name: str, sample_rate: int, frames: int) -> None:
+def check_length(name: str, sample_rate: int, frames: int, channels: int) -> None:
     check_not_empty(name, frames)
     if frames > longest_clip(sample_rate):
         raise InputError(
             f"{name}: longer than the {longest_clip(sample_rate) / sample_rate:.4g} s that a clip "
             f"may last at {sample_rate:,} Hz. Find the events in a long recording with "
             "`pdfproj detect`, or mark them with `start` and `end` in a manifest."
+        )
+    if frames * channels > limits.MAX_CLIP_VALUES:
+        raise InputError(
+            f"{name}: its {channels} channels hold more than the limit of "
+            f"{limits.MAX_CLIP_VALUES:,} samples. Keep only the channels that hold the sound."
         )
 
 

@@ -47,9 +47,8 @@ class Conditioner:
         """Mono, at the working rate, extended, band-limited, and on a floor of noise."""
         length = self.length(len(samples), sample_rate)
         mono = to_mono(samples)
-        level = max(np.sqrt(mono @ mono / len(mono)), _QUIETEST)
-        polarity = 1 if mono.max() >= -mono.min() else -1
-        waveform = (mono * (polarity / level)).astype(np.float32)
+        peak = max(mono.max(), -mono.min(), _QUIETEST)
+        waveform = (mono / peak).astype(np.float32)
         if sample_rate != self.sample_rate:
             # The zeros keep a clip of a few samples from resampling to nothing.
             spare = max(0, sample_rate // self.sample_rate + 1 - len(waveform))
@@ -61,7 +60,10 @@ class Conditioner:
         waveform[length - len(fade) :] *= fade[::-1]
         response, noise = _band_limit_and_floor(length)
         waveform = scipy.fft.irfft(scipy.fft.rfft(waveform) * response, length)
-        return (waveform + noise) * np.float32(min(level, _LOUDEST))
+        # Both from what is left, so that what a file held above the band leaves no trace.
+        level = max(np.sqrt(waveform @ waveform / length), _QUIETEST / peak, 1e-6)
+        polarity = 1 if waveform.max() >= -waveform.min() else -1
+        return (polarity * waveform + noise * np.float32(level)) * np.float32(min(peak, _LOUDEST))
 
 
 def _ramp(position: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def clip_span(path: str, header: Header, start: float | None, end: float | None)
         )
     first = round((start or 0) * rate)
     last = header.frames if end is None else min(round(end * rate), header.frames)
-    checks.check_length(_span_name(path, start, end), rate, last - first)
+    checks.check_length(_span_name(path, start, end), rate, last - first, header.channels)
     return range(first, last)
 
 
@@ -81,7 +81,7 @@ def check_waveform(samples: ArrayLike, sample_rate: int, name: str) -> np.ndarra
     """An array or list as `decode` would give it from a file, under the same limits."""
     waveform = _frames_by_channels(samples, name)
     checks.check_format(name, sample_rate, waveform.shape[1])
-    checks.check_length(name, sample_rate, len(waveform))
+    checks.check_length(name, sample_rate, *waveform.shape)
     return _as_float32(waveform, name)
 
 

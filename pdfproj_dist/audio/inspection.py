@@ -1,15 +1,19 @@
 """Look over a block of clips, and return each problem so that all can be listed at once."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 
 import numpy as np
 
 from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.decoding import clip_span, decode_with_header, read_header
 from pdfproj_dist.errors import InputError
+
+_QUICK_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,13 @@ def header_problems(clips: Sequence[Clip]) -> list[str | None]:
         return None
 
     return [problem(clip) for clip in clips]
+
+
+def problems_found_quickly(clips: Sequence[Clip]) -> list[str]:
+    """What a few seconds' decoding finds, to round out a refusal that headers have settled."""
+    deadline = time.monotonic() + _QUICK_SECONDS
+    timely = takewhile(lambda _: time.monotonic() < deadline, clips)
+    return [found for found in map(_inspect, timely) if isinstance(found, str)]
 
 
 def inspect_clips(clips: Sequence[Clip]) -> list[ClipFacts | str]:

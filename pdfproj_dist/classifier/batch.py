@@ -7,7 +7,7 @@ import numpy as np
 
 from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.decoding import decode
-from pdfproj_dist.audio.inspection import header_problems
+from pdfproj_dist.audio.inspection import header_problems, problems_found_quickly
 from pdfproj_dist.classifier.bandwidth import check_rate
 from pdfproj_dist.classifier.model import Model, Sound, Verdicts
 from pdfproj_dist.decision.calibration import calibration_error, count_errors
@@ -16,7 +16,11 @@ from pdfproj_dist.errors import InputError
 
 def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
     """Refuses with every problem at once, and before decoding where headers show them."""
-    problems = [problem for problem in header_problems(clips) if problem]
+    headers = header_problems(clips)
+    if any(headers):
+        others = [clip for clip, problem in zip(clips, headers, strict=True) if not problem]
+        raise InputError(*filter(None, headers), *problems_found_quickly(others))
+    problems: list[str] = []
 
     def sounds() -> Iterator[Sound]:
         for clip in clips:
@@ -27,8 +31,7 @@ def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
             except InputError as error:
                 problems.append(clip.locate(str(error)))
 
-    if not problems:
-        verdicts = model.judge(sounds())
+    verdicts = model.judge(sounds())
     if problems:
         raise InputError(*problems)
     return verdicts

@@ -50,9 +50,9 @@ def fit_model(
         )
         if view in design.backgrounds:
             backgrounds.append(train_background(observed.sequences, np.arange(shard_edges[1])))
-            background_likelihoods.append(observed.background_likelihood(backgrounds[-1]))
-            if design.fused:
-                rows.append(observed.statistics(backgrounds[-1]))
+            likelihood, statistics = observed.against(backgrounds[-1])
+            background_likelihoods.append(likelihood)
+            rows.append(statistics)
 
     ridge = regressions = None
     if design.fused:

@@ -101,10 +101,9 @@ class Model:
             observed = Observed.of(view, projections[view.branch])
             likelihoods.append(observed.likelihoods(hmms))
             if view in design.backgrounds:
-                background = self.backgrounds[len(backgrounds)]
-                backgrounds.append(observed.background_likelihood(background))
-                if self.ridge:
-                    rows.append(observed.statistics(background))
+                likelihood, statistics = observed.against(self.backgrounds[len(backgrounds)])
+                backgrounds.append(likelihood)
+                rows.append(statistics)
         regressions = self.ridge.outputs(np.hstack(rows), design.layout) if self.ridge else None
         n_samples = np.array([len(waveform) for waveform in waveforms])
         return gather_evidence(

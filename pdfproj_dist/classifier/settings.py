@@ -69,27 +69,29 @@ class BranchRow(Section, title="branches"):
 
 
 class HmmSettings(Section, title="hmm"):
-    states: int | None = Field(None, ge=1, le=limits.MAX_STATES)
-    steps: int | None = Field(None, ge=1, le=1000)
-    tolerance: float | None = Field(None, ge=0)
-    shrinkage: float | None = Field(None, ge=0.01, le=1e6)
+    states: int | None = Field(default=None, ge=1, le=limits.MAX_STATES)
+    steps: int | None = Field(default=None, ge=1, le=1000)
+    tolerance: float | None = Field(default=None, ge=0)
+    shrinkage: float | None = Field(default=None, ge=0.01, le=1e6)
 
 
 class DecisionSettings(Section, title="decision"):
     method: Literal["fusion", "mixture"] | None = None
-    annealing: float = Field(PAPER_ANNEALING, ge=-30, le=15)
+    annealing: float = Field(default=PAPER_ANNEALING, ge=-30, le=15)
     weights: list[Annotated[float, Field(ge=0)]] | None = None
     priors: dict[str, Annotated[float, Field(gt=0)]] | None = None
-    false_alarm_rate: float = Field(0.05, ge=0, lt=1)
+    false_alarm_rate: float = Field(default=0.05, ge=0, lt=1)
 
 
 class Settings(Section):
     preset: PresetName = "default"
     engine: Engine = "native"
-    seed: int = Field(0, ge=0, lt=2**32)
-    hmm: HmmSettings = HmmSettings.model_validate({})
-    decision: DecisionSettings = DecisionSettings.model_validate({})
-    branches: list[BranchRow] | None = Field(None, min_length=1, max_length=limits.MAX_BRANCHES)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    hmm: HmmSettings = HmmSettings()
+    decision: DecisionSettings = DecisionSettings()
+    branches: list[BranchRow] | None = Field(
+        default=None, min_length=1, max_length=limits.MAX_BRANCHES
+    )
 
     @model_validator(mode="after")
     def _branches_fit_together(self) -> Self:

@@ -8,10 +8,9 @@ import numpy as np
 from pdfproj_dist.classifier.design import Design, Engine, View, engine_functions
 from pdfproj_dist.decision.evidence import Evidence
 from pdfproj_dist.decision.validation import UNSCORED
-from pdfproj_dist.hmm.background import state_statistics
+from pdfproj_dist.hmm.background import departures
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm, Sequences
-from pdfproj_dist.hmm.scoring import score
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.projection.branch import Projection
 
@@ -47,11 +46,10 @@ class Observed(NamedTuple):
                 result[scored == training_set] = likelihoods[scorer[clips] == training_set]
         return [np.empty((0, 0)) if result is None else result for result in results]
 
-    def background_likelihood(self, background: Hmm) -> np.ndarray:
-        return score(self.sequences, Hmm.stack([background]))[:, 0] + self.rest
-
-    def statistics(self, background: Hmm) -> np.ndarray:
-        return state_statistics(self.sequences, background)
+    def against(self, background: Hmm) -> tuple[np.ndarray, np.ndarray]:
+        """The clips' likelihoods under a background model, and their state statistics."""
+        likelihoods, statistics = departures(self.sequences, background)
+        return likelihoods + self.rest, statistics
 
 
 def train_labels(

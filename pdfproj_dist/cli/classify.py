@@ -19,8 +19,10 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
     from pdfproj_dist.audio.sources import find_audio
     from pdfproj_dist.classifier.batch import describe_verdicts, judge_clips
     from pdfproj_dist.classifier.files import read_model
+    from pdfproj_dist.classifier.warmup import ensure_compiled
 
     trained, paths = read_model(model), find_audio(audio)
+    ensure_compiled()
     verdicts = describe_verdicts(trained, judge_clips(trained, [Clip(path, "") for path in paths]))
     results = [{"path": path, **verdict} for path, verdict in zip(paths, verdicts, strict=True)]
     if json:
@@ -48,12 +50,14 @@ def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
     from pdfproj_dist.audio.sources import read_source
     from pdfproj_dist.classifier.batch import evaluate_clips
     from pdfproj_dist.classifier.files import read_model
+    from pdfproj_dist.classifier.warmup import ensure_compiled
     from pdfproj_dist.errors import InputError
     from pdfproj_dist.pipeline.job import load_job
 
     trained = read_model(model)
     if (labelled := load_job(source).source) is None:
         raise InputError(f"{source}: names no source. Give the folder of synthetic audio itself.")
+    ensure_compiled()
     result = evaluate_clips(trained, read_source(labelled))
     if json:
         print_json(result)

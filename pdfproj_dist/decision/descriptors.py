@@ -123,7 +123,7 @@ def _motion(cepstra: np.ndarray, level: np.ndarray) -> np.ndarray:
 @kernel
 def _decay(power: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Each band's mean power in windows that widen from the onset."""
-    onset = np.argmax(level > -_ONSET_NATS)
+    onset = int(np.argmax(level > -_ONSET_NATS))
     out = np.zeros((len(_DECAY_EDGES) - 1, power.shape[1]), np.float32)
     for window in range(len(out)):
         first = min(max(onset + _DECAY_EDGES[window], 0), len(power) - 1)

@@ -21,7 +21,6 @@ from pdfproj_dist.simd import (
     packs,
     splat,
     store,
-    total,
     transpose,
 )
 
@@ -208,8 +207,8 @@ def forward_backward(
     start: np.ndarray,
     transitions: np.ndarray,
     whiteners: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log p."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Posteriors (states, tiles + 1, lanes), expected starts and flows, and clips' log p."""
     states = len(start)
     normalisers = np.empty(states, np.float32)
     _log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
@@ -231,7 +230,7 @@ def forward_backward(
     offsets = counts.cumsum() - counts
     by_length = np.argsort(counts, kind="mergesort")
     started = np.zeros(states)
-    log_likelihood = 0.0
+    log_likelihoods, gain = np.zeros(len(counts)), packs((1,), np.float32)
 
     for first in range(0, len(counts), LANES):
         clips = by_length[first : first + LANES]
@@ -242,7 +241,9 @@ def forward_backward(
         for s in range(states):
             store(prior, s, start[s])
         for t in range(0, own_counts[-1], _RUN):
-            log_likelihood += total(_advance(emissions[t : t + _RUN], moves, prior, alphas[t:]))
+            store(gain, 0, _advance(emissions[t : t + _RUN], moves, prior, alphas[t:]))
+            for lane, clip in enumerate(clips):
+                log_likelihoods[clip] += gain[0, lane] if t < own_counts[lane] else 0
         longest = own_counts[-1]
         if states == _USUAL_STATES:
             _retreat(_USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows)
@@ -251,7 +252,7 @@ def forward_backward(
         _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
         for lane in range(len(clips)):
             started += alphas[0, :, lane]
-    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
+    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihoods
 
 
 @inlined

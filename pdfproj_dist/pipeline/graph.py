@@ -169,7 +169,7 @@ class JobGraph:
         pieces = self.steps.add_variants(
             "training",
             modelling.background,
-            list(self.plan.schedule.sets[np.ix_(sets, clips)]),
+            list(self.plan.schedule.sets[sets][:, clips]),
             excerpt=self._excerpt(view, clips),
             form=view.form,
         )

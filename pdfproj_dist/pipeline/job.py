@@ -15,17 +15,19 @@ from pdfproj_dist.errors import InputError
 
 
 class Synthetic(Section, title="synthetic"):
-    labels: int = Field(24, ge=2, le=limits.MAX_LABELS)
-    clips: int = Field(102, ge=2, le=10_000)
-    seed: int = Field(0, ge=0)
+    labels: int = Field(default=24, ge=2, le=limits.MAX_LABELS)
+    clips: int = Field(default=102, ge=2, le=10_000)
+    seed: int = Field(default=0, ge=0)
 
 
 class Job(Settings):
     name: str = Field(pattern=r"^[^/\\]*[^/\\.][^/\\]*$")
     source: str | None = None
     synthetic: Synthetic | None = None
-    folds: int = Field(3, ge=2, le=limits.MAX_FOLDS)
-    sample_rate: int | None = Field(None, ge=limits.MIN_SAMPLE_RATE, le=limits.MAX_SAMPLE_RATE)
+    folds: int = Field(default=3, ge=2, le=limits.MAX_FOLDS)
+    sample_rate: int | None = Field(
+        default=None, ge=limits.MIN_SAMPLE_RATE, le=limits.MAX_SAMPLE_RATE
+    )
     skip_bad_files: bool = False
     keep_features: bool = True
 

@@ -63,8 +63,7 @@ def score(
     likelihoods = observed.held_out_likelihoods(scorers, lambda i: load_hmm(stacks[i]), engine)
     arrays = {f"likelihood_{fit}": each for fit, each in enumerate(likelihoods)}
     for training_set, piece in backgrounds.items():
-        hmm = load_hmm(piece)
-        arrays[f"background_{training_set}"] = observed.background_likelihood(hmm)
+        arrays[f"background_{training_set}"], statistics = observed.against(load_hmm(piece))
         if with_statistics:
-            arrays[f"statistics_{training_set}"] = observed.statistics(hmm).astype(np.float16)
+            arrays[f"statistics_{training_set}"] = statistics.astype(np.float16)
     return arrays

@@ -175,7 +175,9 @@ class Findings:
         """What was chosen inside each fold's training clips, or else once on all tested clips."""
         names = np.array([view.name for view in plan.design.views])
         folds = [str(plan.fold[each.fit.tested][0]) for each in self.folds]
-        sources = zip(folds, (piece.load() for piece in self.choices), strict=False)
+        sources: dict[str | None, Mapping[str, np.ndarray]] = {
+            fold: piece.load() for fold, piece in zip(folds, self.choices, strict=False)
+        }
         return [
             {
                 "fold": fold,
@@ -185,7 +187,7 @@ class Findings:
                 "subset": names[arrays["searched_subset.weights"] > 0].tolist(),
                 "weights": arrays["learned_weights.weights"].tolist(),
             }
-            for fold, arrays in list(sources) or [(None, searched)]
+            for fold, arrays in (sources or {None: searched}).items()
         ]
 
 

@@ -100,7 +100,8 @@ class Steps:
         goal_needs: dict[str, set[Piece]] = {key: set() for key in goals}
         for key, (_, arguments) in goals.items():
             fingerprint(arguments, goal_needs[key])
-        wanted, frontier = set(), set().union(*goal_needs.values())
+        wanted: set[Piece] = set()
+        frontier = set().union(*goal_needs.values())
         while frontier := frontier.difference(finished, wanted):
             wanted |= frontier
             frontier = set().union(*(self._steps[piece].needs for piece in frontier))

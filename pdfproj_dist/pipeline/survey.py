@@ -9,7 +9,7 @@ from distributed import Client
 
 from pdfproj_dist import __version__
 from pdfproj_dist.audio.clips import Clip
-from pdfproj_dist.audio.inspection import header_problems, inspect_clips
+from pdfproj_dist.audio.inspection import header_problems, inspect_clips, problems_found_quickly
 from pdfproj_dist.audio.locations import is_folder
 from pdfproj_dist.audio.sources import read_source
 from pdfproj_dist.audio.synthetic import demo_files
@@ -20,14 +20,19 @@ from pdfproj_dist.pipeline.plan import Plan, make_plan
 from pdfproj_dist.storage.folder import Folder
 
 Result = TypeVar("Result")
+_MOST_DECODED = 10_000
 _MADE_FROM = ".synthetic.json"
 
 
 def survey(job: Job, source: str, client: Client) -> Plan:
     """Headers come first, so that most bad input is refused before anything is decoded."""
     clips = read_source(source)
-    problems = [each for each in _for_each(client, header_problems, clips) if each]
-    refusals = label_problems(clips, job.folds) + ([] if job.skip_bad_files else problems)
+    headers = _for_each(client, header_problems, clips)
+    refusals = label_problems(clips, job.folds)
+    if not job.skip_bad_files and (refusals or any(headers)):
+        others = tuple(clip for clip, problem in zip(clips, headers, strict=True) if not problem)
+        deeper = client.submit(problems_found_quickly, others[:_MOST_DECODED], pure=False)
+        refusals += [*filter(None, headers), *deeper.result()]
     if refusals:
         raise InputError(*refusals)
     inspected = _for_each(client, inspect_clips, clips)

@@ -49,7 +49,7 @@ def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> "
 
     def described(name: str) -> tuple:
         variable = VARIABLES[name]
-        array = np.asarray(values[name], variable.dtype)
+        array: np.ndarray = np.asarray(values[name], variable.dtype)
         return variable.dims, array, {"long_name": variable.meaning}
 
     dataset = xr.Dataset(

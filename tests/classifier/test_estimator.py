@@ -75,7 +75,11 @@ def test_a_resampled_copy_gets_the_same_label(fitted, clips, rate):
 
 
 @given(
-    arrays(np.float32, st.integers(1, 3000), elements=st.floats(width=32, allow_nan=False, allow_infinity=False))
+    arrays(
+        np.float32,
+        st.integers(1, 3000),
+        elements=st.floats(width=32, allow_nan=False, allow_infinity=False),
+    )
 )
 def test_any_finite_waveform_gets_finite_scores_from_a_saved_model_too(fitted, reloaded, waveform):
     likelihoods, probabilities = fitted.log_likelihood([waveform]), fitted.predict_proba([waveform])
