@@ -21,6 +21,11 @@ def silence_dask() -> AbstractContextManager[None]:
     return silence_logging_cmgr(logging.CRITICAL + 1)
 
 
+def silence_loop(client: Client) -> None:
+    """Ctrl-C orphans some of Dask's coroutines, and asyncio would print each one's traceback."""
+    client.loop.asyncio_loop.set_exception_handler(lambda loop, context: None)
+
+
 def checked_address(address: str) -> str:
     """The address in full. A scheduler runs any code it is sent, so only loopback may be plain."""
     tls = Security().get_tls_config_for_role("client")
@@ -66,6 +71,7 @@ def connect(address: str) -> Iterator[Client]:
                 "Check that it is running, and that any certificates are this cluster's."
             ) from error
         try:
+            silence_loop(client)
             yield client
         finally:
             with suppress(OSError):  # the scheduler has gone

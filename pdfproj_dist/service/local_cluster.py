@@ -3,6 +3,7 @@
 import logging
 import signal
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
@@ -15,7 +16,7 @@ from distributed import Client, LocalCluster, Security
 from pdfproj_dist.classifier.warmup import ensure_compiled
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.service import worker_setup
-from pdfproj_dist.service.clusters import silence_dask
+from pdfproj_dist.service.clusters import silence_dask, silence_loop
 
 _SETTINGS = {
     # Dask's default gives freed memory straight back, which makes temporaries several times slower.
@@ -33,25 +34,46 @@ def local_cluster(workers: int | None) -> Iterator[Client]:
         stack.enter_context(silence_dask())
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         plain = Security(require_encryption=False)  # whatever is set for a remote cluster
-        with _deaf_to_ctrl_c():
-            cluster = LocalCluster(
-                n_workers=0,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                security=plain,
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-                local_directory=scratch,
-                preload=[worker_setup.__name__],
-                memory_limit=None,
-                silence_logs=logging.CRITICAL + 1,
-            )
-            stack.enter_context(cluster)
-        stack.callback(_kill_workers, cluster)
-        cluster.scale(workers or CPU_COUNT)
-        client = stack.enter_context(Client(cluster, security=plain, set_as_default=False))
-        cluster.sync(_started, cluster)
+        with _interrupts_postponed(), _deaf_to_ctrl_c():
+            cluster = stack.enter_context(_start(workers or CPU_COUNT, plain, scratch))
+            stack.callback(_kill_workers, cluster)
+            client = stack.enter_context(Client(cluster, security=plain, set_as_default=False))
+            silence_loop(client)
         yield client
+
+
+def _start(workers: int, security: Security, scratch: str) -> LocalCluster:
+    try:
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            security=security,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            local_directory=scratch,
+            preload=[worker_setup.__name__],
+            memory_limit=None,
+            silence_logs=logging.CRITICAL + 1,
+        )
+    except RuntimeError as error:
+        raise RunError(
+            f"The worker processes did not start ({error}). A script must call run_job under "
+            '`if __name__ == "__main__":`.'
+        ) from error
+
+
+@contextmanager
+def _interrupts_postponed() -> Iterator[None]:
+    """Dask cannot close a cluster that is half started."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        stack.callback(lambda: received and signal.raise_signal(received[0]))
+        if threading.current_thread() is threading.main_thread():
+            for each in (signal.SIGINT, signal.SIGTERM):
+                earlier = signal.signal(each, lambda number, _: received.append(number))
+                stack.callback(signal.signal, each, earlier)
+        yield
 
 
 @contextmanager
@@ -66,16 +88,6 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
-
-
-async def _started(cluster: LocalCluster) -> None:
-    try:
-        await cluster
-    except RuntimeError as error:
-        raise RunError(
-            "The worker processes did not start. A script must call run_job under "
-            '`if __name__ == "__main__":`.'
-        ) from error
 
 
 def _kill_workers(cluster: LocalCluster) -> None:

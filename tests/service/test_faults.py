@@ -157,6 +157,33 @@ def test_ctrl_c_ends_every_process_and_marks_the_run(number, held_run, run, out,
 
 
 @slow
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        pytest.param(r"open .*/dask-scratch-space/worker-", id="workers start"),
+        pytest.param(r"open .*\.(wav|flac)$", id="audio is surveyed"),
+    ],
+)
+def test_an_early_ctrl_c_leaves_nothing(pattern, held_run, out):
+    process, gate = held_run(pattern)
+    family = process.family()
+    process.signal_group(signal.SIGINT)
+    gate.open()
+    assert process.ends_with(1).stderr == "Stopped.\n"
+    wait_for(lambda: not any(map(is_alive, family)))
+    assert not out.parent.exists()
+
+
+@slow
+def test_a_script_with_no_main_guard_is_told_so(processes, job, out, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"import pdfproj_dist; pdfproj_dist.run_job(r'{job}', r'{out}', workers=1)")
+    assert (
+        "__main__" in processes.start(sys.executable, script).ends_with(1).stderr.splitlines()[-1]
+    )
+
+
+@slow
 def test_a_lost_tracking_server_loses_no_results(
     processes, held_run, run, out, undisturbed, recovered
 ):
