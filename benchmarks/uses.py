@@ -156,7 +156,7 @@ def mp3_copy(waveform: np.ndarray, rate: int) -> np.ndarray:
 
 def copies(classifier: MixtureClassifier, test: Part, rates: Sequence[int]) -> dict[str, Figures]:
     """How the verdicts on damaged copies compare with the truth, and with the originals'."""
-    damages = {
+    damages: dict[str, tuple[int, Callable]] = {
         "original": (test.rate, np.asarray),
         **{f"{r} Hz": (r, partial(soxr.resample, in_rate=test.rate, out_rate=r)) for r in rates},
         "MP3": (test.rate, partial(mp3_copy, rate=test.rate)),
@@ -195,7 +195,7 @@ def measure(data: Path) -> Iterator[tuple[str, Figures]]:
     typist = fit(training)
     for name, model, test in ("digits", models["default"], digits), ("keystrokes", typist, keys):
         yield f"{name}, detection", detection(model, test)
-        alone = {kind: len(model.detect(noise)) for kind, noise in noises(test.rate, 120)}
+        alone: Figures = {kind: len(model.detect(noise)) for kind, noise in noises(test.rate, 120)}
         yield f"{name}, events in 120 s of noise", alone
         yield f"{name}, cost of detection", detection_cost(model, test)
 
