@@ -4,6 +4,7 @@ import ipaddress
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 from distributed import Client, Security
 from distributed.comm import parse_address, parse_host_port
@@ -23,7 +24,8 @@ def silence_dask() -> AbstractContextManager[None]:
 
 def silence_loop(client: Client) -> None:
     """Ctrl-C orphans some of Dask's coroutines, and asyncio would print each one's traceback."""
-    client.loop.asyncio_loop.set_exception_handler(lambda loop, context: None)
+    loop: Any = client.loop
+    loop.asyncio_loop.set_exception_handler(lambda *_: None)
 
 
 def checked_address(address: str) -> str:

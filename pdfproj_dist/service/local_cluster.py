@@ -67,8 +67,13 @@ def _start(workers: int, security: Security, scratch: str) -> LocalCluster:
 def _interrupts_postponed() -> Iterator[None]:
     """Dask cannot close a cluster that is half started."""
     received: list[int] = []
+
+    def deliver() -> None:
+        if received:
+            signal.raise_signal(received[0])
+
     with ExitStack() as stack:
-        stack.callback(lambda: received and signal.raise_signal(received[0]))
+        stack.callback(deliver)
         if threading.current_thread() is threading.main_thread():
             for each in (signal.SIGINT, signal.SIGTERM):
                 earlier = signal.signal(each, lambda number, _: received.append(number))

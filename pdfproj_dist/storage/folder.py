@@ -110,7 +110,12 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> None:
         """Write a file that must not exist yet, or raise FileExistsError."""
-        self.system.pipe_file(self.path(name), content, mode="create")
+        try:
+            self.system.pipe_file(self.path(name), content, mode="create")
+        except OSError as error:
+            if self.exists(name):  # s3fs reports a failed condition as an invalid argument
+                raise FileExistsError(self.path(name)) from error
+            raise
 
     def remove(self, names: Iterable[str]) -> None:
         """Remove these files or folders, where they exist: in order, unless they are a set.
