@@ -30,7 +30,7 @@ def kernel(function: Callable) -> Any:
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
 # A part of a kernel. It allocates nothing, so it counts no references.
-inlined: Any = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
+inlined: Any = numba.njit(forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 # Two registers a pack hide the latency of a multiply-add.
 _PACK_BYTES = 128 if "+avx512f" in PROCESSOR[2] else 64
@@ -72,7 +72,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     if array_type.ndim == 1:
         return builder.bitcast(builder.gep(array.data, [args[1]]), pointer)
     if isinstance(index_type, types.BaseTuple):
-        indices = zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
+        indices = zip(cgutils.unpack_tuple(builder, args[1]), signature.args[1], strict=True)
     else:
         indices = zip([args[1]], [index_type], strict=True)
     offset = context.get_constant(types.intp, 0)

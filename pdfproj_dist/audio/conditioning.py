@@ -13,7 +13,7 @@ _PASS_EDGE, _STOP_EDGE = 0.88, 0.92
 # Lossy codecs cut at 15 or 16 kHz, which is above the band limit of this rate.
 _LOSSY_RATE = 32_000
 # The floor follows the clip's level, so a gain on the file is only a gain on the result.
-_FLOOR = 10 ** (-70 / 20)
+_FLOOR = 10 ** (-60 / 20)
 _QUIETEST, _LOUDEST = 1e-10, 1e10
 _FADE_SECONDS = 0.0005
 

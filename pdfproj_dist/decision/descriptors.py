@@ -4,6 +4,8 @@ An HMM treats all frames alike and forgets their order within a state. These kee
 go: they weight frames by loudness, and measure time from the onset. None depends on gain.
 """
 
+from functools import cache
+
 import numpy as np
 import scipy.fft
 
@@ -14,11 +16,13 @@ _ENVELOPE_SIZE = 12
 _PHASES = 8
 # Frames after the onset at which each window begins: fine at the attack, coarse in the decay.
 _DECAY_EDGES = (-6, -2, 0, 1, 2, 4, 7, 12, 20, 36, 64)
+_CONTOUR_FRAMES = np.r_[-4:8, 8:16:2, 16:32:4, 32:96:8]
+_REGISTERS = 4
 _ONSET_NATS = 2.0  # the onset is the first frame this near the loudest
 
 
 def descriptor_sizes(bands: int) -> list[int]:
-    """The length of each family: timbre, texture, motion, decay, relative decay and course."""
+    """The length of each family, in the order that `describe` gives them."""
     envelope, windows = min(bands, _ENVELOPE_SIZE), len(_DECAY_EDGES) - 1
     return [
         4 * bands,
@@ -27,6 +31,8 @@ def descriptor_sizes(bands: int) -> list[int]:
         windows * bands,
         windows * bands,
         _PHASES * bands,
+        windows * _ripple_transform(bands).shape[1],
+        _REGISTERS * len(_CONTOUR_FRAMES),
     ]
 
 
@@ -41,7 +47,8 @@ def describe(cepstra: np.ndarray, counts: np.ndarray) -> np.ndarray:
     out = np.empty((len(counts), sum(descriptor_sizes(cepstra.shape[1]))), np.float32)
     for row, start, end in zip(out, ends - counts, ends, strict=True):
         clip, level = log_bands[start:end], levels[start:end] - levels[start:end].max()
-        decay = np.log(_decay(power[start:end], level) / np.exp(levels[start:end].max()) + 1e-9)
+        onset = int(np.argmax(level > -_ONSET_NATS))
+        decay = np.log(_decay(power[start:end], onset) / np.exp(levels[start:end].max()) + 1e-9)
         families = (
             _timbre(clip, levels[start:end], level),
             np.log(_texture(clip, level) + 0.05),
@@ -49,6 +56,8 @@ def describe(cepstra: np.ndarray, counts: np.ndarray) -> np.ndarray:
             decay,
             decay - decay.mean(axis=0),
             _course(clip, level),
+            np.sqrt(abs(decay @ _ripple_transform(cepstra.shape[1]))),
+            _contour(power[start:end], onset),
         )
         np.concatenate([family.ravel() for family in families], out=row)
     return out
@@ -121,9 +130,8 @@ def _motion(cepstra: np.ndarray, level: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _decay(power: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _decay(power: np.ndarray, onset: int) -> np.ndarray:
     """Each band's mean power in windows that widen from the onset."""
-    onset = int(np.argmax(level > -_ONSET_NATS))
     out = np.zeros((len(_DECAY_EDGES) - 1, power.shape[1]), np.float32)
     for window in range(len(out)):
         first = min(max(onset + _DECAY_EDGES[window], 0), len(power) - 1)
@@ -144,3 +152,30 @@ def _course(log_bands: np.ndarray, level: np.ndarray) -> np.ndarray:
         nearness = (np.maximum(0, 1 - np.abs(progress - phase)) + 1e-6) * weights
         shares[phase] = nearness / nearness.sum() - weights
     return shares @ log_bands
+
+
+@cache
+def _ripple_transform(bands: int) -> np.ndarray:
+    """From log bands to the spacing of their peaks, which a change of tuning hardly moves."""
+    near = abs(np.subtract.outer(np.arange(bands), np.arange(bands))) <= 3
+    lower, upper = np.split(np.eye(bands) - near / near.sum(axis=0), [bands // 2], axis=1)
+    halves = np.fft.rfft(lower * np.hanning(bands // 2)), np.fft.rfft(upper)
+    return np.hstack(halves).astype(np.complex64)
+
+
+@kernel
+def _contour(power: np.ndarray, onset: int) -> np.ndarray:
+    """The loudness of four registers around the onset, each relative to its own peak."""
+    frames, bands = power.shape
+    edges = (0, bands // 16 + 1, bands // 6 + 1, bands // 3 + 1, bands)
+    out = np.empty((_REGISTERS, len(_CONTOUR_FRAMES)), np.float32)
+    summed = np.empty(frames, np.float32)
+    for register in range(_REGISTERS):
+        summed[:] = 1e-9
+        for t in range(frames):
+            for j in range(edges[register], edges[register + 1]):
+                summed[t] += power[t, j]
+        peak = summed.max()
+        for i, after in enumerate(_CONTOUR_FRAMES):
+            out[register, i] = (summed[min(max(onset + after, 0), frames - 1)] / peak) ** 0.25
+    return out

@@ -36,7 +36,7 @@ class Layout:
     def normalise(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """In place: centre, and scale so that blocks count alike and each half has unit length."""
         counts = len(self.descriptors), len(self.states)
-        share = np.repeat(np.float32(counts), counts)
+        share = np.repeat(counts, counts).astype(np.float32)
         for first in range(0, len(rows), 16):  # a few rows stay in cache
             some = rows[first : first + 16]
             some -= centre
