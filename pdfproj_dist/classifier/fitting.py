@@ -12,7 +12,7 @@ from pdfproj_dist.classifier.model import Model, Sound
 from pdfproj_dist.classifier.stages import Observed, gather_evidence, train_labels
 from pdfproj_dist.decision.descriptors import describe
 from pdfproj_dist.decision.ridge import Ridge, fit_shard
-from pdfproj_dist.decision.validation import Schedule, storage_order
+from pdfproj_dist.decision.validation import Schedule, background_clips, storage_order
 from pdfproj_dist.hmm.background import train_background
 from pdfproj_dist.projection.branch import project_clips
 
@@ -33,6 +33,8 @@ def fit_model(
     schedule = Schedule.of(truth, one_fold, one_fold > 0, unit, nested=False, seed=design.seed)
     (fit,) = schedule.fits
     waveforms = [design.conditioner(*sounds[index]) for index in order]
+    n_samples = np.array([len(waveform) for waveform in waveforms])
+    sampled = background_clips(digests[order], n_samples, shard_edges, fit.training[None])
     projections = project_clips(waveforms, design.branches, design.sample_rate)
 
     rows = [describe(*projections[branch][:2]) for branch in design.described]
@@ -49,7 +51,7 @@ def fit_model(
             fit.scorer[None], stacks.__getitem__, design.engine
         )
         if view in design.backgrounds:
-            backgrounds.append(train_background(observed.sequences, np.arange(shard_edges[1])))
+            backgrounds.append(train_background(observed.sequences, sampled))
             likelihood, statistics = observed.against(backgrounds[-1])
             background_likelihoods.append(likelihood)
             rows.append(statistics)
@@ -70,7 +72,6 @@ def fit_model(
         ]
         ridge = Ridge.average(centre, (weights for weights, _ in shards))
         regressions = np.vstack([held_out for _, held_out in shards])
-    n_samples = np.array([len(waveform) for waveform in waveforms])
     held_out = gather_evidence(
         design, np.stack(likelihoods, axis=2), background_likelihoods, n_samples, regressions
     )

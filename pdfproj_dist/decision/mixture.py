@@ -6,6 +6,13 @@ import numpy as np
 
 ANNEALING_GRID = tuple(range(-10, 6))
 PAPER_ANNEALING = -3.0
+_BLOCK_VALUES = 1 << 16
+
+
+def clip_blocks(cube: np.ndarray) -> list[slice]:
+    """Blocks small enough to stay in cache, so that no second cube is ever made."""
+    step = max(32, _BLOCK_VALUES // (cube.shape[1] * cube.shape[2]))
+    return [slice(first, first + step) for first in range(0, len(cube), step)]
 
 
 def annealed(cube: np.ndarray, n_samples: np.ndarray, annealing: float | None) -> np.ndarray:
@@ -27,13 +34,16 @@ def mixture_scores(
     No annealing gives eq. 4. `weights` are α, by branch or by label and branch, and flat by
     default; one branch for each label gives eq. 3.
     """
-    terms = annealed(cube, n_samples, annealing)
     alpha = np.ones(cube.shape[2]) if weights is None else np.asarray(weights, np.float64)
+    used = np.flatnonzero(np.atleast_2d(alpha).any(axis=0))
     with np.errstate(divide="ignore"):
-        terms += np.log(alpha / alpha.sum(axis=-1, keepdims=True))
-    largest = terms.max(axis=2)
-    terms -= largest[..., None]
-    scores = largest + np.log(np.exp(terms, out=terms) @ np.ones(cube.shape[2]))
+        log_alpha = np.log(alpha / alpha.sum(axis=-1, keepdims=True))[..., used]
+    scores = np.empty(cube.shape[:2])
+    for clips in clip_blocks(cube):
+        terms = annealed(cube[clips][..., used], n_samples[clips], annealing) + log_alpha
+        largest = terms.max(axis=2)
+        terms -= largest[..., None]
+        scores[clips] = largest + np.log(np.exp(terms, out=terms).sum(axis=2))
     return scores if priors is None else scores + np.log(priors)
 
 
@@ -60,7 +70,8 @@ def class_specific_weights(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 def branch_errors(cube: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The number of errors that each branch makes alone."""
-    return (cube.argmax(axis=1) != truth[:, None]).sum(axis=0)
+    wrong = (cube[clips].argmax(axis=1) != truth[clips, None] for clips in clip_blocks(cube))
+    return np.sum([each.sum(axis=0) for each in wrong], axis=0)
 
 
 def error_curve(

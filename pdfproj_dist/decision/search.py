@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from pdfproj_dist.decision.calibration import cross_entropy, minimise
-from pdfproj_dist.decision.mixture import annealed
+from pdfproj_dist.decision.mixture import annealed, clip_blocks
 from pdfproj_dist.simd import (
     DOUBLE_LANES,
     exceeds,
@@ -44,7 +44,7 @@ def search_subset(
     cube: np.ndarray, n_samples: np.ndarray, truth: np.ndarray, annealing: float
 ) -> tuple[int, ...]:
     """The branches whose flat mixture errs least: exhaustive up to four, and greedy beyond."""
-    terms, branches = _terms(cube, n_samples, annealing), range(cube.shape[2])
+    branches = range(cube.shape[2])
     best: tuple[int, ...] = ()
     fewest = math.inf
     for size in range(1, len(branches) + 1):
@@ -56,7 +56,11 @@ def search_subset(
             leader: tuple[int, ...] = ()
         else:
             subsets = [tuple(sorted((*leader, added))) for added in branches if added not in leader]
-        errors, doubt = _judge(terms, truth.astype(np.int64), np.array(subsets))
+        errors, doubt = tallies = np.zeros((2, len(subsets)))
+        members = np.array(subsets)
+        for clips in clip_blocks(cube):
+            terms = np.ascontiguousarray(_terms(cube[clips], n_samples[clips], annealing))
+            tallies += _judge(terms, truth[clips].astype(np.int64), members)
         index = np.lexsort((doubt, errors))[0]
         leader = subsets[index]
         if errors[index] < fewest:

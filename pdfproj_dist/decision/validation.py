@@ -13,6 +13,8 @@ _INNER_PARTS = 3
 # With k folds as inner parts, the models that leave out folds i and j serve both; past this
 # many folds that is still more models than a fresh partition for each.
 _MOST_SHARED_FOLDS = 6
+_BACKGROUND_SAMPLES = 1 << 26
+_FEWEST_BACKGROUND_CLIPS = 16
 
 
 class Fit(NamedTuple):
@@ -75,6 +77,17 @@ def _inner_parts(
     parts = partition(truth, unit, _INNER_PARTS, seed)
     # A single group cannot be kept whole and also validated on.
     return parts if np.ptp(parts) else partition(truth, np.arange(len(truth)), _INNER_PARTS, seed)
+
+
+def background_clips(
+    digests: np.ndarray, n_samples: np.ndarray, shard_edges: np.ndarray, sets: np.ndarray
+) -> np.ndarray:
+    """A sample of bounded size, picked by content, that has clips of every training set."""
+    first_shard = np.arange(shard_edges[1])
+    share = _BACKGROUND_SAMPLES * (len(shard_edges) - 1) / n_samples.sum()
+    draws = np.array([int(each[:8], 16) / 16**8 for each in digests[first_shard]])
+    enough = (np.sort(draws[each[first_shard]])[:_FEWEST_BACKGROUND_CLIPS][-1] for each in sets)
+    return first_shard[draws <= max(share, *enough)]
 
 
 def storage_order(

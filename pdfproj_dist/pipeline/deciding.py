@@ -67,11 +67,12 @@ class Likelihoods:
     def clips(self) -> np.ndarray:
         return np.flatnonzero(self.fit.scorer != UNSCORED)
 
-    def cube(self) -> np.ndarray:
-        cube = None
+    def cube(self, marked: np.ndarray | None = None) -> np.ndarray:
+        """Of all scored clips, or of those marked."""
+        cube, rows = None, slice(None) if marked is None else marked[self.clips]
         for view, series in enumerate(self.scores):
             blocks = (piece[f"likelihood_{self.index}"] for piece in series.pieces)
-            values = np.concatenate([block for block in blocks if len(block)])
+            values = np.concatenate([block for block in blocks if len(block)])[rows]
             if cube is None:
                 cube = np.empty((*values.shape, len(self.scores)))
             cube[..., view] = values
@@ -109,20 +110,30 @@ def fuse(
 
 def choose(likelihoods: Likelihoods, truth: np.ndarray, annealing: float) -> Arrays:
     """Annealing, subset search and weights, on a fit's training clips."""
-    training = likelihoods.fit.training[likelihoods.clips]
-    cube, n_samples = likelihoods.cube()[training], likelihoods.n_samples[likelihoods.fit.training]
+    training = likelihoods.fit.training
+    cube, n_samples = likelihoods.cube(training), likelihoods.n_samples[training]
     return rivals.to_arrays(rivals.chosen_rivals(cube, n_samples, truth, annealing))
 
 
-def tested_cube(folds: Sequence[Likelihoods]) -> tuple[np.ndarray, np.ndarray]:
-    """The held-out likelihoods of all tested clips, and which clips those are."""
+def rows_in(clips: np.ndarray, fit: Fit) -> np.ndarray:
+    """Where a fit's tested clips, in storage order, stand among `clips`."""
+    rows = np.flatnonzero(fit.tested[clips])
+    return rows[np.argsort(clips[rows])]
+
+
+def tested_cube(
+    folds: Sequence[Likelihoods], rank: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out likelihoods of all tested clips, by `rank` if given, and which clips they are."""
     clips = np.flatnonzero(np.any([each.fit.tested for each in folds], axis=0))
+    if rank is not None:
+        clips = clips[np.argsort(rank[clips])]
     cube = None
     for each in folds:
-        values = each.cube()[each.fit.tested[each.clips]]
+        values = each.cube(each.fit.tested)
         if cube is None:
             cube = np.empty((len(clips), *values.shape[1:]))
-        cube[each.fit.tested[clips]] = values
+        cube[rows_in(clips, each.fit)] = values
     assert cube is not None
     return cube, clips
 

@@ -10,7 +10,7 @@ from dask.task_spec import Task
 from pdfproj_dist.classifier.design import View
 from pdfproj_dist.classifier.habits import sample_clips
 from pdfproj_dist.decision.baseline import transform_length
-from pdfproj_dist.decision.validation import UNSCORED, Fit
+from pdfproj_dist.decision.validation import UNSCORED, Fit, background_clips
 from pdfproj_dist.pipeline import deciding, extraction, modelling, publishing
 from pdfproj_dist.pipeline.deciding import Likelihoods
 from pdfproj_dist.pipeline.extraction import Chunking, Excerpt
@@ -163,13 +163,14 @@ class JobGraph:
         )
 
     def _backgrounds(self, view: View) -> dict[int, Piece]:
-        """By training set. The first shard is a fair sample of a large job."""
+        """The model of all labels together, by training set."""
         sets = sorted({fit.models for fit in (self.fits if self.design.fused else self.fits[-1:])})
-        clips = np.arange(self.plan.shard_edges[1])
+        plan, training = self.plan, self.plan.schedule.sets[sets]
+        clips = background_clips(plan.digests, plan.n_samples, plan.shard_edges, training)
         pieces = self.steps.add_variants(
             "training",
             modelling.background,
-            list(self.plan.schedule.sets[sets][:, clips]),
+            list(training[:, clips]),
             excerpt=self._excerpt(view, clips),
             form=view.form,
         )

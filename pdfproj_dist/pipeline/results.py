@@ -17,7 +17,7 @@ from pdfproj_dist.decision.mixture import (
     total_likelihoods,
 )
 from pdfproj_dist.decision.rivals import Rival
-from pdfproj_dist.pipeline.deciding import Likelihoods, tested_cube
+from pdfproj_dist.pipeline.deciding import Likelihoods, rows_in, tested_cube
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.projection.tables import PAPER_SUBSET
@@ -86,7 +86,7 @@ class Findings:
     def assemble(self, plan: Plan) -> tuple["xr.Dataset", dict[str, Any]]:
         """The cube, and the summary."""
         design = plan.design
-        cube, clips = tested_cube(self.folds)
+        cube, clips = tested_cube(self.folds, plan.position)
         truth, searched = plan.truth[clips], self.search.load()
         predictions, probability = self._predictions(plan, cube, clips, searched)
         weighted = "weighted_mixture" if design.rule.weights else "flat_mixture"
@@ -123,18 +123,17 @@ class Findings:
             "choices": self._choices(plan, searched),
         }
 
-        order = np.argsort(plan.position[clips])
         log_j = {
-            branch: series.select(clips, "log_j").load()
+            branch: series.select(np.arange(len(plan.clips)), "log_j").load()[clips]
             for branch, series in zip(design.branches, self.features, strict=True)
         }
         values = {
-            "log_likelihood": cube[order],
-            "log_j": np.column_stack([log_j[view.branch] for view in design.views])[order],
-            "predicted": np.array(plan.labels, object)[predictions[headline][order]],
-            **({} if probability is None else {"probability": probability[order]}),
+            "log_likelihood": cube,
+            "log_j": np.column_stack([log_j[view.branch] for view in design.views]),
+            "predicted": np.array(plan.labels, object)[predictions[headline]],
+            **({} if probability is None else {"probability": probability}),
             "label": plan.labels,
-            **clip_values(plan, clips[order]),
+            **clip_values(plan, clips),
             **branch_values([v.name for v in design.views], [v.branch for v in design.views]),
             "form": [view.form for view in design.views],
         }
@@ -156,7 +155,7 @@ class Findings:
         predictions: dict[str, np.ndarray] = {}
         probability = np.empty(cube.shape[:2]) if self.fusions else None
         for index, fold in enumerate(self.folds):
-            tested = fold.fit.tested[clips]
+            tested = rows_in(clips, fold.fit)
             chosen = rivals.from_arrays(self.choices[index].load() if self.choices else searched)
             own_cube, n_samples = cube[tested], plan.n_samples[clips[tested]]
             found = {
