@@ -13,7 +13,7 @@ _PASS_EDGE, _STOP_EDGE = 0.88, 0.92
 # Lossy codecs cut at 15 or 16 kHz, which is above the band limit of this rate.
 _LOSSY_RATE = 32_000
 # The floor follows the clip's level, so a gain on the file is only a gain on the result.
-_FLOOR = 10 ** (-60 / 20)
+NOISE_FLOOR = 10 ** (-60 / 20)
 _QUIETEST, _LOUDEST = 1e-10, 1e10
 _FADE_SECONDS = 0.0005
 
@@ -75,5 +75,5 @@ def _band_limit_and_floor(length: int) -> tuple[np.ndarray, np.ndarray]:
     frequency = 2 * scipy.fft.rfftfreq(length)
     response = _ramp((_STOP_EDGE - frequency) / (_STOP_EDGE - _PASS_EDGE))
     # RandomState's stream is frozen, so a stored model meets the same noise under any NumPy.
-    noise = np.random.RandomState(0).standard_normal(length) * _FLOOR
+    noise = np.random.RandomState(0).standard_normal(length) * NOISE_FLOOR
     return response.astype(np.float32), noise.astype(np.float32)

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
+from pdfproj_dist.audio.conditioning import NOISE_FLOOR
 from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.shaping import shaped_noise
 from pdfproj_dist.errors import InputError
@@ -23,7 +24,7 @@ _BANDS = 32
 _SEGMENT_SECONDS = 0.012
 # As shares of the Nyquist frequency: a resampler is flat up to the first, and half at the second.
 _FLAT, _HALF = 0.9, 0.95
-_EMPTY = np.log(4e-7 / OVERLAP)  # 6 dB above the conditioner's floor
+_EMPTY = np.log(4 * NOISE_FLOOR**2 / OVERLAP)  # 6 dB above the conditioner's floor
 _CLIFF = 2.0  # nats, within two bands
 _FEWEST_CLIFFS = 0.25  # as a share of the segments
 _CODEC_HERTZ = 10_000

@@ -63,12 +63,10 @@ class Design:
         longest = max(branch.segment for branch in self.branches)
         return Conditioner(self.sample_rate, common_shift(self.branches), longest)
 
-    @cached_property
+    @property
     def backgrounds(self) -> tuple[View, ...]:
-        """The views that also get one HMM of all classes. A mixture needs one, for novelty."""
-        if self.fused:
-            return self.views
-        return (min(self.views, key=lambda view: abs(view.branch.dimension - 32)),)
+        """The views that also get one HMM of all labels, for their state statistics."""
+        return self.views if self.fused else ()
 
     @cached_property
     def layout(self) -> Layout:

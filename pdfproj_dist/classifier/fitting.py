@@ -9,11 +9,12 @@ from pdfproj_dist.audio.inspection import digest
 from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.habits import sample_clips
 from pdfproj_dist.classifier.model import Model, Sound
-from pdfproj_dist.classifier.stages import Observed, gather_evidence, train_labels
+from pdfproj_dist.classifier.stages import Observed, train_labels
 from pdfproj_dist.decision.descriptors import describe
+from pdfproj_dist.decision.evidence import Evidence
 from pdfproj_dist.decision.ridge import Ridge, fit_shard
 from pdfproj_dist.decision.validation import Schedule, background_clips, storage_order
-from pdfproj_dist.hmm.background import train_background
+from pdfproj_dist.hmm.background import state_statistics, train_background
 from pdfproj_dist.projection.branch import project_clips
 
 
@@ -38,7 +39,7 @@ def fit_model(
     projections = project_clips(waveforms, design.branches, design.sample_rate)
 
     rows = [describe(*projections[branch][:2]) for branch in design.described]
-    hmms, backgrounds, likelihoods, background_likelihoods = [], [], [], []
+    hmms, backgrounds, likelihoods = [], [], []
     for view in design.views:
         observed = Observed.of(view, projections[view.branch])
         recipe = design.recipe_for(view)
@@ -50,11 +51,9 @@ def fit_model(
         likelihoods += observed.held_out_likelihoods(
             fit.scorer[None], stacks.__getitem__, design.engine
         )
-        if view in design.backgrounds:
+        if design.fused:
             backgrounds.append(train_background(observed.sequences, sampled))
-            likelihood, statistics = observed.against(backgrounds[-1])
-            background_likelihoods.append(likelihood)
-            rows.append(statistics)
+            rows.append(state_statistics(observed.sequences, backgrounds[-1]))
 
     ridge = regressions = None
     if design.fused:
@@ -72,8 +71,6 @@ def fit_model(
         ]
         ridge = Ridge.average(centre, (weights for weights, _ in shards))
         regressions = np.vstack([held_out for _, held_out in shards])
-    held_out = gather_evidence(
-        design, np.stack(likelihoods, axis=2), background_likelihoods, n_samples, regressions
-    )
+    held_out = Evidence.of(np.stack(likelihoods, axis=2), n_samples, regressions)
     sample = (waveforms[index] for index in sample_clips(truth, n_samples))
     return Model.finish(design, labels, hmms, backgrounds, ridge, held_out, truth, sample)

@@ -9,12 +9,13 @@ import numpy as np
 from pdfproj_dist.classifier.bandwidth import BandPrior, check_rate, is_trusted
 from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.habits import Habits, sample_clips, study
-from pdfproj_dist.classifier.stages import Observed, gather_evidence
+from pdfproj_dist.classifier.stages import Observed
 from pdfproj_dist.decision.descriptors import describe
 from pdfproj_dist.decision.evidence import Evidence
 from pdfproj_dist.decision.novelty import Novelty
 from pdfproj_dist.decision.ridge import Ridge
 from pdfproj_dist.decision.rules import Calibration
+from pdfproj_dist.hmm.background import state_statistics
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.projection.branch import project_clips
 
@@ -96,19 +97,14 @@ class Model:
         projections = project_clips(waveforms, design.branches, design.sample_rate)
         rows = [describe(*projections[branch][:2]) for branch in design.described]
         likelihoods = []
-        backgrounds: list[np.ndarray] = []
-        for view, hmms in zip(design.views, self.hmms, strict=True):
+        for index, view in enumerate(design.views):
             observed = Observed.of(view, projections[view.branch])
-            likelihoods.append(observed.likelihoods(hmms))
-            if view in design.backgrounds:
-                likelihood, statistics = observed.against(self.backgrounds[len(backgrounds)])
-                backgrounds.append(likelihood)
-                rows.append(statistics)
+            likelihoods.append(observed.likelihoods(self.hmms[index]))
+            if design.fused:
+                rows.append(state_statistics(observed.sequences, self.backgrounds[index]))
         regressions = self.ridge.outputs(np.hstack(rows), design.layout) if self.ridge else None
         n_samples = np.array([len(waveform) for waveform in waveforms])
-        return gather_evidence(
-            design, np.stack(likelihoods, axis=2), backgrounds, n_samples, regressions
-        )
+        return Evidence.of(np.stack(likelihoods, axis=2), n_samples, regressions)
 
     def _mended_evidence(self, waveforms: Sequence[np.ndarray]) -> Evidence:
         """A codec's holes are filled only where that makes a clip more familiar, as the

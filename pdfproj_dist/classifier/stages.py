@@ -1,14 +1,12 @@
 """The steps of training and scoring, shared by the Dask graph, the estimator and the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.classifier.design import Design, Engine, View, engine_functions
-from pdfproj_dist.decision.evidence import Evidence
+from pdfproj_dist.classifier.design import Engine, View, engine_functions
 from pdfproj_dist.decision.validation import UNSCORED
-from pdfproj_dist.hmm.background import departures
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.training import Recipe
@@ -46,11 +44,6 @@ class Observed(NamedTuple):
                 result[scored == training_set] = likelihoods[scorer[clips] == training_set]
         return [np.empty((0, 0)) if result is None else result for result in results]
 
-    def against(self, background: Hmm) -> tuple[np.ndarray, np.ndarray]:
-        """The clips' likelihoods under a background model, and their state statistics."""
-        likelihoods, statistics = departures(self.sequences, background)
-        return likelihoods + self.rest, statistics
-
 
 def train_labels(
     sequences: Sequences, truth: np.ndarray, training: np.ndarray, recipe: Recipe, engine: Engine
@@ -59,22 +52,3 @@ def train_labels(
     train = engine_functions(engine)[0]
     members = (np.flatnonzero(training & (truth == label)) for label in np.unique(truth))
     return Hmm.stack([train(sequences.take(clips), recipe) for clips in members])
-
-
-def gather_evidence(
-    design: Design,
-    cube: np.ndarray,
-    backgrounds: Sequence[np.ndarray],
-    n_samples: np.ndarray,
-    regressions: np.ndarray | None,
-) -> Evidence:
-    """Evidence from the labels' likelihoods and each background's."""
-    advantage = np.empty((*cube.shape[:2], len(backgrounds)), np.float32)
-    for index, background in enumerate(backgrounds):
-        view = design.backgrounds[index]
-        values = n_samples * view.branch.dimension / view.branch.shift
-        lead = cube[..., design.views.index(view)] - background[:, None]
-        advantage[..., index] = lead / values[:, None]
-    if regressions is None:
-        regressions = np.empty((*cube.shape[:2], 0))
-    return Evidence(cube, n_samples, advantage, regressions)

@@ -1,6 +1,7 @@
 """Telling a clip of some trained class from a clip of none.
 
-The raw likelihood follows loudness, so no cue here depends on it: each compares labels.
+The raw likelihood follows loudness, so no cue here depends on it. The fusion's regression reads
+how a clip departs from the background models, and a mixture's labels are each other's background.
 """
 
 from typing import NamedTuple

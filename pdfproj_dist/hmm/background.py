@@ -44,17 +44,14 @@ def _nearest(frames: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (frames @ centres.T - np.square(centres).sum(axis=1) / 2).argmax(axis=1)
 
 
-def departures(sequences: Sequences, background: Hmm) -> tuple[np.ndarray, np.ndarray]:
-    """Each clip's log-likelihood, and its state statistics (clips, values).
-
-    These are Fisher scores: how each state's mean, spread and share would move to suit the clip.
-    """
+def state_statistics(sequences: Sequences, background: Hmm) -> np.ndarray:
+    """Fisher scores (clips, values): how each state's mean, spread and share should move."""
     counts, dimension = sequences.counts, sequences.dimension
-    posteriors, *_, likelihoods = forward_backward(sequences.tiles, counts, dimension, *background)
+    posteriors = forward_backward(sequences.tiles, counts, dimension, *background)[0]
     scores = _fisher_scores(
         sequences.frames, counts, posteriors, background.dense_whiteners(dimension)
     )
-    return likelihoods, np.copysign(np.sqrt(np.abs(scores)), scores).reshape(len(counts), -1)
+    return np.copysign(np.sqrt(np.abs(scores)), scores).reshape(len(counts), -1)
 
 
 def statistics_size(dimension: int) -> int:

@@ -21,6 +21,7 @@ from pdfproj_dist.simd import (
     packs,
     splat,
     store,
+    total,
     transpose,
 )
 
@@ -207,8 +208,8 @@ def forward_backward(
     start: np.ndarray,
     transitions: np.ndarray,
     whiteners: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Posteriors (states, tiles + 1, lanes), expected starts and flows, and clips' log p."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log p."""
     states = len(start)
     normalisers = np.empty(states, np.float32)
     _log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
@@ -230,7 +231,7 @@ def forward_backward(
     offsets = counts.cumsum() - counts
     by_length = np.argsort(counts, kind="mergesort")
     started = np.zeros(states)
-    log_likelihoods, gain = np.zeros(len(counts)), packs((1,), np.float32)
+    log_likelihood = 0.0
 
     for first in range(0, len(counts), LANES):
         clips = by_length[first : first + LANES]
@@ -241,9 +242,7 @@ def forward_backward(
         for s in range(states):
             store(prior, s, start[s])
         for t in range(0, own_counts[-1], _RUN):
-            store(gain, 0, _advance(emissions[t : t + _RUN], moves, prior, alphas[t:]))
-            for lane, clip in enumerate(clips):
-                log_likelihoods[clip] += gain[0, lane] if t < own_counts[lane] else 0
+            log_likelihood += total(_advance(emissions[t : t + _RUN], moves, prior, alphas[t:]))
         longest = own_counts[-1]
         if states == _USUAL_STATES:
             _retreat(_USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows)
@@ -252,7 +251,7 @@ def forward_backward(
         _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
         for lane in range(len(clips)):
             started += alphas[0, :, lane]
-    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihoods
+    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
 
 
 @inlined

@@ -66,10 +66,10 @@ class Trainer:
 
     def step(self, model: Hmm) -> tuple[Hmm, float]:
         """The next model, and this one's log-likelihood."""
-        *expected, log_likelihoods = forward_backward(
+        *expected, log_likelihood = forward_backward(
             self.tiles, self.sequences.counts, self.sequences.dimension, *model
         )
-        return self._maximise(*expected), log_likelihoods.sum()
+        return self._maximise(*expected), log_likelihood
 
     def finish(self, model: Hmm) -> Hmm:
         """The same model, of the frames themselves."""

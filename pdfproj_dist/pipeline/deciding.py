@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdfproj_dist.classifier.design import Design
-from pdfproj_dist.classifier.stages import gather_evidence
 from pdfproj_dist.decision import rivals
 from pdfproj_dist.decision.baseline import predict_by_svm
 from pdfproj_dist.decision.evidence import Evidence
@@ -79,18 +78,13 @@ class Likelihoods:
         assert cube is not None
         return cube
 
-    def evidence(self, design: Design, outputs: Sequence[tuple[np.ndarray, Piece]]) -> Evidence:
+    def evidence(self, outputs: Sequence[tuple[np.ndarray, Piece]]) -> Evidence:
         """`outputs` are the regressions', with the clips that each piece is of."""
-        cube, clips, name = self.cube(), self.clips, f"background_{self.fit.models}"
-        backgrounds = [
-            self.scores[design.views.index(view)].select(clips, name).load()
-            for view in design.backgrounds
-        ]
         regressions = None
         if outputs:
             order = np.argsort(np.concatenate([some for some, _ in outputs]))
             regressions = np.concatenate([piece["outputs"] for _, piece in outputs])[order]
-        return gather_evidence(design, cube, backgrounds, self.n_samples[clips], regressions)
+        return Evidence.of(self.cube(), self.n_samples[self.clips], regressions)
 
 
 def fuse(
@@ -101,7 +95,7 @@ def fuse(
 ) -> Arrays:
     """The tested clips' probabilities. `truth` is of the training clips alone."""
     evidence, tested = (
-        likelihoods.evidence(design, outputs),
+        likelihoods.evidence(outputs),
         likelihoods.fit.tested[likelihoods.clips],
     )
     calibration = Calibration.fit(design.rule, evidence.take(~tested), truth)
@@ -121,10 +115,10 @@ def rows_in(clips: np.ndarray, fit: Fit) -> np.ndarray:
     return rows[np.argsort(clips[rows])]
 
 
-def tested_cube(
+def held_out_cube(
     folds: Sequence[Likelihoods], rank: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The held-out likelihoods of all tested clips, by `rank` if given, and which clips they are."""
+    """The likelihoods of all tested clips, by `rank` if given, and which clips they are."""
     clips = np.flatnonzero(np.any([each.fit.tested for each in folds], axis=0))
     if rank is not None:
         clips = clips[np.argsort(rank[clips])]
@@ -140,7 +134,7 @@ def tested_cube(
 
 def search(folds: Sequence[Likelihoods], truth: np.ndarray, annealing: float) -> Arrays:
     """The same choices on the tested clips themselves, as the paper makes them: optimistic."""
-    cube, clips = tested_cube(folds)
+    cube, clips = held_out_cube(folds)
     n_samples = folds[0].n_samples[clips]
     chosen = rivals.chosen_rivals(cube, n_samples, truth[clips], annealing)
     subset = chosen["searched_subset"].weights
@@ -153,7 +147,7 @@ def anneal(
     folds: Sequence[Likelihoods], truth: np.ndarray, subsets: dict[str, np.ndarray]
 ) -> Arrays:
     """Figure 3: error against l, for each named subset of branches."""
-    cube, clips = tested_cube(folds)
+    cube, clips = held_out_cube(folds)
     n_samples = folds[0].n_samples[clips]
     return {
         name: error_curve(cube, n_samples, truth[clips], weights=weights)

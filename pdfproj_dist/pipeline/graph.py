@@ -164,7 +164,7 @@ class JobGraph:
 
     def _backgrounds(self, view: View) -> dict[int, Piece]:
         """The model of all labels together, by training set."""
-        sets = sorted({fit.models for fit in (self.fits if self.design.fused else self.fits[-1:])})
+        sets = sorted({fit.models for fit in self.fits})
         plan, training = self.plan, self.plan.schedule.sets[sets]
         clips = background_clips(plan.digests, plan.n_samples, plan.shard_edges, training)
         pieces = self.steps.add_variants(
@@ -192,7 +192,6 @@ class JobGraph:
                     for each in np.setdiff1d(scorers[:, first:last], UNSCORED)
                 },
                 backgrounds=self.backgrounds.get(view, {}),
-                with_statistics=self.design.fused,
                 engine=self.design.engine,
             )
             for first, last in pairwise(edges)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pdfproj_dist.classifier.design import Engine, View
 from pdfproj_dist.classifier.stages import Observed, train_labels
-from pdfproj_dist.hmm.background import train_background
+from pdfproj_dist.hmm.background import state_statistics, train_background
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.training import Recipe
@@ -55,7 +55,6 @@ def score(
     scorers: np.ndarray,
     stacks: Mapping[int, Piece],
     backgrounds: Mapping[int, Piece],
-    with_statistics: bool,
     engine: Engine,
 ) -> Arrays:
     """A block of clips under each fit's models, and against each training set's background."""
@@ -63,7 +62,6 @@ def score(
     likelihoods = observed.held_out_likelihoods(scorers, lambda i: load_hmm(stacks[i]), engine)
     arrays = {f"likelihood_{fit}": each for fit, each in enumerate(likelihoods)}
     for training_set, piece in backgrounds.items():
-        arrays[f"background_{training_set}"], statistics = observed.against(load_hmm(piece))
-        if with_statistics:
-            arrays[f"statistics_{training_set}"] = statistics.astype(np.float16)
+        statistics = state_statistics(observed.sequences, load_hmm(piece))
+        arrays[f"statistics_{training_set}"] = statistics.astype(np.float16)
     return arrays

@@ -48,7 +48,7 @@ def final_model(
         map(load_hmm, stacks),
         map(load_hmm, backgrounds),
         Ridge(**ridge.load()) if ridge else None,
-        likelihoods.evidence(design, outputs),
+        likelihoods.evidence(outputs),
         truth,
         (design.conditioner(*each) for each in map(decode_unchanged, sample.clips, sample.digests)),
     )

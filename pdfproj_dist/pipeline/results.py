@@ -17,7 +17,7 @@ from pdfproj_dist.decision.mixture import (
     total_likelihoods,
 )
 from pdfproj_dist.decision.rivals import Rival
-from pdfproj_dist.pipeline.deciding import Likelihoods, rows_in, tested_cube
+from pdfproj_dist.pipeline.deciding import Likelihoods, held_out_cube, rows_in
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.projection.tables import PAPER_SUBSET
@@ -86,7 +86,7 @@ class Findings:
     def assemble(self, plan: Plan) -> tuple["xr.Dataset", dict[str, Any]]:
         """The cube, and the summary."""
         design = plan.design
-        cube, clips = tested_cube(self.folds, plan.position)
+        cube, clips = held_out_cube(self.folds, plan.position)
         truth, searched = plan.truth[clips], self.search.load()
         predictions, probability = self._predictions(plan, cube, clips, searched)
         weighted = "weighted_mixture" if design.rule.weights else "flat_mixture"
