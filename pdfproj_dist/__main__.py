@@ -1,6 +1,6 @@
 import sys
 
-from pdfproj_dist.cli import main
+from pdfproj_dist.cli import console_script
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console_script())

@@ -1,12 +1,14 @@
 """The `pdfproj` command. Each command imports its libraries only when it runs."""
 
+import gc
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
 from pdfproj_dist import __version__
+from pdfproj_dist.cli import classify, jobs, service, sounds, ui
 from pdfproj_dist.errors import InputError, RunError
 
 app = App(
@@ -17,16 +19,13 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-_COMMANDS = {
-    "jobs": ("demo", "run"),
-    "classify": ("predict", "evaluate"),
-    "sounds": ("detect", "synth"),
-    "ui": ("ui",),
-    "service": ("submit", "status", "cancel", "certificates"),
-}
-for position, (module, names) in enumerate(_COMMANDS.items()):
-    for name in names:
-        app.command(f"{__name__}.{module}:{name}", name=name, sort_key=position)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(jobs.demo, jobs.run, ui.ui),
+    *(classify.predict, classify.evaluate, sounds.detect, sounds.synth),
+    *(service.submit, service.status, service.cancel, service.certificates),
+)
+for position, command in enumerate(_COMMANDS):
+    app.command(command, sort_key=position)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,6 +50,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         logger.handlers.clear()
     return 0
+
+
+def console_script() -> int:
+    """`main`, in a process that is about to import a great deal and then exit."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()  # spares a last collection of every module
+    return status
 
 
 class _ToStderr(logging.Handler):

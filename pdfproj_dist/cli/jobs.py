@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @dataclass(kw_only=True)
 class JobOptions:
     out: str | None = None
-    "The run's folder or URL; runs/<name> by default."
+    "The run's folder or URL; runs/NAME by default."
     preset: Literal["default", "paper"] | None = None
     "The default classifier, or exactly the paper's method."
     folds: int | None = None
@@ -48,9 +48,9 @@ class JobOptions:
 
 def demo(*, options: JobOptions | None = None) -> None:
     """Run the whole job on synthetic sounds of struck and dropped objects."""
+    options = _begin(options)
     from pdfproj_dist.pipeline.job import Job
 
-    options = options or JobOptions()
     _run(Job.checked({"name": "demo", "synthetic": {}, **options.settings()}, "demo"), options)
 
 
@@ -62,10 +62,20 @@ def run(source: str, /, *, options: JobOptions | None = None) -> None:
     source
         A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
     """
+    options = _begin(options)
     from pdfproj_dist.pipeline.job import load_job
 
-    options = options or JobOptions()
     _run(load_job(source, **options.settings()), options)
+
+
+def _begin(options: JobOptions | None) -> JobOptions:
+    """Called before any slow import, so that local workers get ready meanwhile."""
+    from pdfproj_dist.service import head_start
+
+    options = options or JobOptions()
+    if options.scheduler is None:
+        head_start.begin()
+    return options
 
 
 def _run(job: "Job", options: JobOptions) -> None:

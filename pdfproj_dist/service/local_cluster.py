@@ -6,7 +6,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing import resource_tracker
 
 import dask
 import psutil
@@ -15,13 +14,14 @@ from distributed import Client, LocalCluster, Security
 
 from pdfproj_dist.classifier.warmup import ensure_compiled
 from pdfproj_dist.errors import RunError
-from pdfproj_dist.service import worker_setup
+from pdfproj_dist.service import head_start, worker_setup
 from pdfproj_dist.service.clusters import silence_dask, silence_loop
 
 _SETTINGS = {
-    # Dask's default gives freed memory straight back, which makes temporaries several times slower.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+    **{
+        f"distributed.nanny.pre-spawn-environ.{name}": value
+        for name, value in head_start.WORKER_ENVIRONMENT.items()
+    },
     "distributed.worker.profile.enabled": False,
 }
 
@@ -30,11 +30,12 @@ _SETTINGS = {
 def local_cluster(workers: int | None) -> Iterator[Client]:
     ensure_compiled()
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_SETTINGS))
+        method = {"distributed.worker.multiprocessing-method": head_start.start_method}
+        stack.enter_context(dask.config.set(_SETTINGS | method))
         stack.enter_context(silence_dask())
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         plain = Security(require_encryption=False)  # whatever is set for a remote cluster
-        with _interrupts_postponed(), _deaf_to_ctrl_c():
+        with _interrupts_postponed(), head_start.deaf_to_ctrl_c():
             cluster = stack.enter_context(_start(workers or CPU_COUNT, plain, scratch))
             stack.callback(_kill_workers, cluster)
             client = stack.enter_context(Client(cluster, security=plain, set_as_default=False))
@@ -79,20 +80,6 @@ def _interrupts_postponed() -> Iterator[None]:
                 earlier = signal.signal(each, lambda number, _: received.append(number))
                 stack.callback(signal.signal, each, earlier)
         yield
-
-
-@contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """Threads started here pass the mask to their workers, which would each print a traceback."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    resource_tracker.ensure_running()  # starting it later would lift the mask
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def _kill_workers(cluster: LocalCluster) -> None:
