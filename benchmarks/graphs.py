@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from distributed import get_task_stream
 
-from pdfproj_dist.classifier.warmup import ensure_compiled
+from pdfproj_dist.classifier.warmup import use_every_kernel
 from pdfproj_dist.pipeline.graph import JobGraph
 from pdfproj_dist.pipeline.job import load_job
 from pdfproj_dist.pipeline.survey import survey
@@ -34,8 +34,8 @@ class Timing(NamedTuple):
         return sum(scaled) * other.samples / self.samples
 
 
-def _import_what_tasks_need() -> None:
-    ensure_compiled()
+def _load_what_tasks_need() -> None:
+    use_every_kernel()
     for module in ("xarray", "sklearn.svm", "pdfproj_dist.reporting.report"):
         import_module(module)
 
@@ -43,7 +43,7 @@ def _import_what_tasks_need() -> None:
 def time_graph(audio: Path, preset: str, workers: int, planned_for: int | None = None) -> Timing:
     """`planned_for` groups pieces into tasks as a cluster of that many workers would."""
     with local_cluster(workers) as client, tempfile.TemporaryDirectory() as out:
-        client.run(_import_what_tasks_need)
+        client.run(_load_what_tasks_need)
         plan = survey(load_job(audio, preset=preset), str(audio), client)
         tasks, _ = JobGraph(plan, Folder(out), planned_for or workers).tasks()
         began = time.perf_counter()

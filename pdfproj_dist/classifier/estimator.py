@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
@@ -40,6 +41,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         The rate of waveforms given as arrays. Files carry their own.
     branches
         `Branch` objects, or mappings with the keys of a job file's `[[branches]]`.
+    n_jobs
+        Threads for `fit`; -1 is one for each core.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         priors: Mapping[Any, float] | None = None,
         false_alarm_rate: float = 0.05,
         seed: int = 0,
+        n_jobs: int | None = -1,
     ) -> None:
         self.sample_rate = sample_rate
         self.preset = preset
@@ -72,6 +76,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         self.priors = priors
         self.false_alarm_rate = false_alarm_rate
         self.seed = seed
+        self.n_jobs = n_jobs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -97,7 +102,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             float(np.median([len(samples) / rate for samples, rate in sounds])),
             [str(label) for label in classes],
         )
-        self.model_ = fit_model(design, sounds, truth, classes.tolist(), units)
+        threads = effective_n_jobs(self.n_jobs)
+        self.model_ = fit_model(design, sounds, truth, classes.tolist(), units, threads)
         self.classes_ = classes
         return self
 

@@ -1,12 +1,14 @@
 """Training in one process, with the steps that the Dask graph spreads over a cluster."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pdfproj_dist.audio.inspection import digest
-from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.design import Design, View
 from pdfproj_dist.classifier.habits import sample_clips
 from pdfproj_dist.classifier.model import Model, Sound
 from pdfproj_dist.classifier.stages import Observed, train_labels
@@ -15,7 +17,8 @@ from pdfproj_dist.decision.evidence import Evidence
 from pdfproj_dist.decision.ridge import Ridge, fit_shard
 from pdfproj_dist.decision.validation import Schedule, background_clips, storage_order
 from pdfproj_dist.hmm.background import state_statistics, train_background
-from pdfproj_dist.projection.branch import project_clips
+from pdfproj_dist.hmm.model import Hmm
+from pdfproj_dist.projection.branch import Branch, Projection, project_clips
 
 
 def fit_model(
@@ -24,6 +27,7 @@ def fit_model(
     truth: np.ndarray,
     labels: Sequence[str | int | float | bool],
     groups: np.ndarray | None = None,
+    threads: int = 1,
 ) -> Model:
     """`truth` indexes `labels`. Clips of one group stay together in the inner validation."""
     digests = np.array([digest(*sound) for sound in sounds])
@@ -36,24 +40,33 @@ def fit_model(
     waveforms = [design.conditioner(*sounds[index]) for index in order]
     n_samples = np.array([len(waveform) for waveform in waveforms])
     sampled = background_clips(digests[order], n_samples, shard_edges, fit.training[None])
-    projections = project_clips(waveforms, design.branches, design.sample_rate)
 
-    rows = [describe(*projections[branch][:2]) for branch in design.described]
-    hmms, backgrounds, likelihoods = [], [], []
-    for view in design.views:
-        observed = Observed.of(view, projections[view.branch])
-        recipe = design.recipe_for(view)
+    def project(branch: Branch) -> Projection:
+        return project_clips(waveforms, [branch], design.sample_rate)[branch]
+
+    def train(view: View) -> tuple[Hmm, np.ndarray]:
+        observed, recipe = Observed.of(view, projections[view.branch]), design.recipe_for(view)
         stacks = [
             train_labels(observed.sequences, truth, training, recipe, design.engine)
             for training in schedule.sets
         ]
-        hmms.append(stacks[fit.models])
-        likelihoods += observed.held_out_likelihoods(
+        held_out = observed.held_out_likelihoods(
             fit.scorer[None], stacks.__getitem__, design.engine
         )
-        if design.fused:
-            backgrounds.append(train_background(observed.sequences, sampled))
-            rows.append(state_statistics(observed.sequences, backgrounds[-1]))
+        return stacks[fit.models], held_out[0]
+
+    def summarise(view: View) -> tuple[Hmm, np.ndarray]:
+        sequences = Observed.of(view, projections[view.branch]).sequences
+        background = train_background(sequences, sampled)
+        return background, state_statistics(sequences, background)
+
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        projections = dict(zip(design.branches, pool.map(project, design.branches), strict=True))
+        rows = list(pool.map(lambda branch: describe(*projections[branch][:2]), design.described))
+        hmms, likelihoods = zip(*pool.map(train, design.views), strict=True)
+        summaries = list(pool.map(summarise, design.backgrounds))
+    backgrounds = [background for background, _ in summaries]
+    rows += [statistics for _, statistics in summaries]
 
     ridge = regressions = None
     if design.fused:

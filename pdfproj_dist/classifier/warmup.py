@@ -29,7 +29,7 @@ def ensure_compiled() -> None:
     logger.info("Compiling the numerical kernels for this machine. This happens only once.")
     with FileLock(marker.with_name("compiling.lock")):
         if not marker.exists():
-            _use_every_kernel()
+            use_every_kernel()
             marker.touch()
 
 
@@ -41,7 +41,7 @@ def _marker() -> Path:
     return Path(forward.stats.cache_path) / f"compiled-{digest}"
 
 
-def _use_every_kernel() -> None:
+def use_every_kernel() -> None:
     random, rate, labels = np.random.default_rng(0), 8000, ["a", "b"]
     sounds = [(random.standard_normal((2400, 1), np.float32), rate) for _ in range(6)]
     truth = np.arange(len(sounds)) % len(labels)

@@ -31,6 +31,9 @@ _FARTHEST_BEHIND = -30.0
 # Each step's scale is above that floor, so float32 holds the product of this many.
 _RUN = 8
 _USUAL_STATES = 8
+# For posteriors, a longer clip is cut into stretches that each begin in any state. That fills the
+# lanes and keeps the buffers in cache, and blurs only a few frames at each cut.
+_LONGEST_STRETCH = 700
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
@@ -226,6 +229,7 @@ def forward_backward(
             store(moves, i * states + j, transitions[i, j])
     prior = packs((states,), np.float32)
     lengths, square = packs((1,), np.float32), packs((LANES,), np.float32)
+    counts, opens_clip = _stretches(counts)
     emissions = packs((counts.max() + LANES, states), np.float32)
     alphas = packs((counts.max() + LANES, states), np.float32)
     offsets = counts.cumsum() - counts
@@ -239,8 +243,10 @@ def forward_backward(
         lengths[:] = 0
         lengths[0, : len(clips)] = own_counts
         _clips_to_lanes(by_frame, own_offsets, own_counts, lengths, square, emissions)
-        for s in range(states):
-            store(prior, s, start[s])
+        prior[:] = 1 / states
+        for lane, clip in enumerate(clips):
+            for s in range(states if opens_clip[clip] else 0):
+                prior[s, lane] = start[s]
         for t in range(0, own_counts[-1], _RUN):
             log_likelihood += total(_advance(emissions[t : t + _RUN], moves, prior, alphas[t:]))
         longest = own_counts[-1]
@@ -249,9 +255,23 @@ def forward_backward(
         else:
             _retreat(states, emissions[:longest], transitions, lengths, prior, alphas, flows)
         _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
-        for lane in range(len(clips)):
-            started += alphas[0, :, lane]
+        for lane, clip in enumerate(clips):
+            for s in range(states if opens_clip[clip] else 0):
+                started[s] += alphas[0, s, lane]
     return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
+
+
+@kernel
+def _stretches(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stretches' lengths, and which of them are the first of a clip."""
+    parts = -(-counts // _LONGEST_STRETCH)
+    lengths, opens_clip = np.empty(parts.sum(), np.int64), np.empty(parts.sum(), np.bool_)
+    index = 0
+    for clip, count in enumerate(counts):
+        for part in range(parts[clip]):
+            lengths[index], opens_clip[index] = (count + part) // parts[clip], part == 0
+            index += 1
+    return lengths, opens_clip
 
 
 @inlined

@@ -22,7 +22,11 @@ _SETTINGS = {
         f"distributed.nanny.pre-spawn-environ.{name}": value
         for name, value in head_start.WORKER_ENVIRONMENT.items()
     },
+    # The scheduler shares the workers' cores, and nobody reads these measurements.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.scheduler.active-memory-manager.start": False,
 }
 
 

@@ -72,6 +72,20 @@ def test_one_unregularised_step_matches_hmmlearn(states, dimension):
         np.testing.assert_allclose(getattr(ours, name), getattr(reference, name), atol=2e-3, rtol=0)
 
 
+def test_cutting_long_clips_into_stretches_hardly_changes_a_step():
+    sequences = draw(source(3, 2, spread=3), [2500, 701, 30])
+    trainer = Trainer(sequences, Recipe(3, shrinkage=0, mean_weight=0, diagonal=0))
+    before = train(sequences, Recipe(3, steps=20, tolerance=0))
+    reference = bridge.to_hmmlearn(before, 2).set_params(n_iter=1, covars_prior=0)
+    reference.fit(sequences.frames.astype(float), sequences.counts)
+    centred = before.dense_whiteners(2)
+    centred[..., 0] += centred[..., 1:] @ trainer.origin
+    after, _ = trainer.step(Hmm.from_dense(before.start, before.transitions, centred))
+    ours = bridge.to_hmmlearn(trainer.finish(after), 2)
+    for name in ("startprob_", "transmat_", "means_", "covars_"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(reference, name), atol=0.01, rtol=0)
+
+
 def test_training_recovers_known_parameters():
     truth = source(3, 2, seed=3, spread=8)
     truth.startprob_ = np.array([1.0, 0, 0])
