@@ -33,7 +33,7 @@ def read_label_folders(root: str) -> list[Clip]:
     for name, is_folder in _entries(root):
         path = locations.join(root, name)
         if is_folder:
-            if not _loops_back(path, (root,)):
+            if not (_loops_back(path, (root,)) or _holds_only_results(path)):
                 clips += [Clip(file, name) for file in audio_below(path, problems, (root,))]
         elif _is_audio(path, problems):
             problems.append(f"{path}: has no label, as it is not in a subfolder. {_LAYOUT}")
@@ -65,6 +65,8 @@ def _walk(folder: str, problems: list[str], above: tuple[str, ...]) -> Iterator[
     except InputError as error:
         problems += error.problems
         return
+    if _is_run(folder, entries):
+        return
     trail = (*above, folder)
     for name, is_folder in entries:
         path = locations.join(folder, name)
@@ -73,6 +75,25 @@ def _walk(folder: str, problems: list[str], above: tuple[str, ...]) -> Iterator[
                 yield from _walk(path, problems, trail)
         elif _is_audio(path, problems):
             yield path
+
+
+def _is_run(folder: str, entries: list[tuple[str, bool]]) -> bool:
+    """A run's results may lie inside its source, and a synthetic run's include audio."""
+    if ("run.json", False) not in entries:
+        return False
+    with locations.open_binary(locations.join(folder, "run.json")) as file:
+        return b"pdfproj_format" in file.read(100)
+
+
+def _holds_only_results(folder: str) -> bool:
+    """Whether it is a run, or holds runs and no audio, as `runs/` does after `pdfproj run .`."""
+    try:
+        entries = _entries(folder)
+        inner = (locations.join(folder, name) for name, is_folder in entries if is_folder)
+        has_run = _is_run(folder, entries) or any(_is_run(each, _entries(each)) for each in inner)
+    except InputError:  # reported when its audio is looked for
+        return False
+    return has_run and not any(_walk(folder, [], ()))
 
 
 def _entries(folder: str) -> list[tuple[str, bool]]:

@@ -14,7 +14,7 @@ from pdfproj_dist import simd
 from pdfproj_dist.classifier.fitting import fit_model
 from pdfproj_dist.classifier.settings import Settings
 from pdfproj_dist.decision.search import search_subset
-from pdfproj_dist.hmm.kernels import forward
+from pdfproj_dist.hmm.forward import forward
 from pdfproj_dist.projection.branch import Branch
 
 logger = logging.getLogger("pdfproj")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 # Enough scores to fit a few dozen weights, however large the job.
-_MOST_SCORES = 500_000
+_MOST_SCORES = 150_000
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

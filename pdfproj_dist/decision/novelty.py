@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdfproj_dist.decision.evidence import Evidence
+from pdfproj_dist.decision.mixture import clip_blocks
 
 # Held-out clips are scored by models of part of the training set, so they look less familiar
 # than new clips will. These are the gaps on the development sets, in standard deviations.
@@ -18,8 +19,12 @@ _REGRESSION_PESSIMISM, _MIXTURE_PESSIMISM = 0.3, 0.1
 def _cues(evidence: Evidence) -> np.ndarray:
     if evidence.regressions.size:  # every output stays near zero for a clip that resembles nothing
         return evidence.regressions[..., :1].max(axis=1)
-    behind = evidence.cube.max(axis=1, keepdims=True) - evidence.cube
-    behind /= evidence.n_samples[:, None, None]
+    cube, n_samples = evidence.cube, evidence.n_samples
+    return np.vstack([_mixture_cues(cube[clips], n_samples[clips]) for clips in clip_blocks(cube)])
+
+
+def _mixture_cues(cube: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
+    behind = (cube.max(axis=1, keepdims=True) - cube) / n_samples[:, None, None]
     agreement = -np.sqrt(behind).mean(axis=2).min(axis=1)  # of the branches, on one label
     best, second = np.sort(behind.mean(axis=2), axis=1).T[:2]
     return np.column_stack([agreement, second - best])

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.decision.calibration import softmax, stack
+from pdfproj_dist.decision.calibration import affordable, softmax, stack
 from pdfproj_dist.decision.evidence import Evidence
 from pdfproj_dist.decision.mixture import PAPER_ANNEALING, mixture_scores
 
@@ -42,7 +42,9 @@ class Calibration(NamedTuple):
         if rule.method == "fusion" and rule.priors is not None:
             # The fusion has learned the training clips' own shares, which the priors replace.
             offsets = np.log(np.array(rule.priors) / np.bincount(truth, minlength=len(offsets)))
-        return cls(stack(rule.experts(held_out), truth), offsets)
+        few = affordable(*held_out.cube.shape[:2])
+        some = held_out if len(few) == len(truth) else held_out.take(few)
+        return cls(stack(rule.experts(some), truth[few]), offsets)
 
     def probabilities(self, rule: Rule, evidence: Evidence) -> np.ndarray:
         return softmax(rule.experts(evidence) @ self.weights + self.offsets)

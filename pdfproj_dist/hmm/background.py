@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pdfproj_dist.hmm.kernels import forward_backward
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.moments import ROWS_AT_ONCE, gather_weighty
+from pdfproj_dist.hmm.posteriors import forward_backward
 from pdfproj_dist.hmm.training import Recipe, train
 from pdfproj_dist.simd import kernel
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.hmm.kernels import pack_frames
+from pdfproj_dist.hmm.emissions import pack_frames
 
 
 @dataclass(frozen=True)

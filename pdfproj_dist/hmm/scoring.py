@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pdfproj_dist.hmm.kernels import LANES, forward
+from pdfproj_dist.hmm.forward import forward
 from pdfproj_dist.hmm.model import Hmm, Sequences
+from pdfproj_dist.simd import FLOAT_LANES as LANES
 
 
 def score(sequences: Sequences, models: Hmm) -> np.ndarray:

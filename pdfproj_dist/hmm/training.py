@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdfproj_dist.hmm.kernels import forward_backward, pack_frames
+from pdfproj_dist.hmm.emissions import pack_frames
 from pdfproj_dist.hmm.model import Hmm, Sequences, rows_of
 from pdfproj_dist.hmm.moments import shrunk_gaussians, weighted_moments, whiten
+from pdfproj_dist.hmm.posteriors import forward_backward
 
 # Also what keeps the float32 recursions from underflowing.
 PROBABILITY_FLOOR = 1e-4

@@ -83,10 +83,10 @@ def publish(to: Destination, findings: Findings, model: Piece) -> None:
 
     cube, summary = findings.assemble(to.plan)
     files = {
+        **report_files(cube, summary),
         run.JOB: to.plan.job.as_toml().encode(),
         run.SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
         **{f"{run.CUBE}/{name}": content for name, content in store_files(cube).items()},
         **{f"{run.MODEL}/{name}": array.tobytes() for name, array in model.load().items()},
-        **report_files(cube, summary),
     }
     run.publish(to.folder, files)

@@ -75,4 +75,4 @@ def store_files(
     dataset.to_zarr(store, zarr_format=ZARR_FORMAT, consolidated=False, encoding=encoding)
     contents.update({name: Buffer.from_bytes(data) for name, data in (beside or {}).items()})
     zarr.consolidate_metadata(store, zarr_format=2)
-    return {name: buffer.to_bytes() for name, buffer in contents.items()}
+    return {name: contents.pop(name).to_bytes() for name in list(contents)}  # never two copies

@@ -50,6 +50,15 @@ def test_clutter_nesting_and_links(tmp_path):
     assert read_source(str(root)) == [Clip(str(root / name), name[0]) for name in names]
 
 
+def test_results_inside_the_source_are_neither_a_label_nor_clips(tmp_path):
+    touch(tmp_path, "a/x.wav", "b/y.wav", "runs/mlflow.db", "runs/demo/audio/c/z.wav")
+    (tmp_path / "runs/demo/run.json").write_text('{"pdfproj_format": 1}')
+    (tmp_path / "a/run.json").write_text('{"microphone": 2}')
+    assert [clip.label for clip in read_source(str(tmp_path))] == ["a", "b"]
+    touch(tmp_path, "runs/jog.wav")
+    assert [clip.label for clip in read_source(str(tmp_path))] == ["a", "b", "runs"]
+
+
 def test_audio_that_would_be_lost_is_refused_at_once(tmp_path):
     touch(tmp_path, "a/x.wav", "a/y.wma", "b/notes.txt", "loose.wav")
     (tmp_path / "unmounted").symlink_to(tmp_path / "nowhere")

@@ -1,0 +1,168 @@
+"""The E step: the forward and backward recursions of one model, with clips in the lanes."""
+
+import numpy as np
+
+from pdfproj_dist.hmm.emissions import emit, log_normalisers
+from pdfproj_dist.hmm.forward import RUN, USUAL_STATES, advance
+from pdfproj_dist.simd import FLOAT_LANES as LANES
+from pdfproj_dist.simd import (
+    exceeds,
+    inlined,
+    kernel,
+    load,
+    packs,
+    store,
+    total,
+    transpose,
+)
+
+# For posteriors, a longer clip is cut into stretches that each begin in any state. That fills the
+# lanes and keeps the buffers in cache, and blurs only a few frames at each cut.
+_LONGEST_STRETCH = 700
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+
+
+@kernel
+def forward_backward(
+    tiles: np.ndarray,
+    counts: np.ndarray,
+    dimension: int,
+    start: np.ndarray,
+    transitions: np.ndarray,
+    whiteners: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log p."""
+    states = len(start)
+    normalisers = np.empty(states, np.float32)
+    log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
+    # Log densities until overwritten. The spare tile lets a pack begin at any frame.
+    posteriors = packs((states, len(tiles) + 1), np.float32)
+    for tile in range(0, len(tiles), 4):
+        emit(tiles[tile : tile + 4], whiteners, normalisers, dimension, posteriors, tile)
+    by_frame = posteriors.reshape(states, -1)
+    by_frame[:, counts.sum() :] = 0
+
+    moves, flows = packs((states * states,), np.float32), packs((states, states), np.float32)
+    for i in range(states):
+        for j in range(states):
+            store(moves, i * states + j, transitions[i, j])
+    prior = packs((states,), np.float32)
+    lengths, square = packs((1,), np.float32), packs((LANES,), np.float32)
+    counts, opens_clip = _stretches(counts)
+    emissions = packs((counts.max() + LANES, states), np.float32)
+    alphas = packs((counts.max() + LANES, states), np.float32)
+    offsets = counts.cumsum() - counts
+    by_length = np.argsort(counts, kind="mergesort")
+    started = np.zeros(states)
+    log_likelihood = 0.0
+
+    for first in range(0, len(counts), LANES):
+        clips = by_length[first : first + LANES]
+        own_offsets, own_counts = offsets[clips], counts[clips]
+        lengths[:] = 0
+        lengths[0, : len(clips)] = own_counts
+        _clips_to_lanes(by_frame, own_offsets, own_counts, lengths, square, emissions)
+        prior[:] = 1 / states
+        for lane, clip in enumerate(clips):
+            for s in range(states if opens_clip[clip] else 0):
+                prior[s, lane] = start[s]
+        for t in range(0, own_counts[-1], RUN):
+            log_likelihood += total(advance(emissions[t : t + RUN], moves, prior, alphas[t:]))
+        longest = own_counts[-1]
+        if states == USUAL_STATES:
+            _retreat(USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows)
+        else:
+            _retreat(states, emissions[:longest], transitions, lengths, prior, alphas, flows)
+        _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
+        for lane, clip in enumerate(clips):
+            for s in range(states if opens_clip[clip] else 0):
+                started[s] += alphas[0, s, lane]
+    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
+
+
+@kernel
+def _stretches(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stretches' lengths, and which of them are the first of a clip."""
+    parts = -(-counts // _LONGEST_STRETCH)
+    lengths, opens_clip = np.empty(parts.sum(), np.int64), np.empty(parts.sum(), np.bool_)
+    index = 0
+    for clip, count in enumerate(counts):
+        for part in range(parts[clip]):
+            lengths[index], opens_clip[index] = (count + part) // parts[clip], part == 0
+            index += 1
+    return lengths, opens_clip
+
+
+@inlined
+def _retreat(
+    states: int,
+    emissions: np.ndarray,
+    transitions: np.ndarray,
+    lengths: np.ndarray,
+    beta: np.ndarray,
+    alphas: np.ndarray,
+    flows: np.ndarray,
+) -> None:
+    """The backward pass. `alphas` become posteriors; `flows` gain ξ before its transitions."""
+    last = len(emissions) - 1
+    for s in range(states):
+        store(beta, s, 1)
+    for t in range(last, 0, -1):
+        alive = exceeds(load(lengths, 0), t)
+        for s in range(states):
+            store(emissions, (t, s), alive * load(emissions, (t, s)) * load(beta, s))
+        for i in range(states):
+            here, onward = load(alphas, (t - 1, i)), 1 - alive
+            for j in range(states):
+                ahead = load(emissions, (t, j))
+                onward += ahead * transitions[i, j]
+                store(flows, (i, j), load(flows, (i, j)) + here * ahead)
+            store(beta, i, onward)
+            store(alphas, (t - 1, i), here * onward)
+
+
+@inlined
+def _clips_to_lanes(
+    by_frame: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    lengths: np.ndarray,
+    square: np.ndarray,
+    by_time: np.ndarray,
+) -> None:
+    """From (states, frames) to (time, states, clips). Past its end a clip gets zeros."""
+    for first in range(0, counts[-1], LANES):
+        for s in range(len(by_frame)):
+            for lane in range(len(counts)):
+                store(square, lane, load(by_frame[s], offsets[lane] + min(first, counts[lane])))
+            transpose(square)
+            for t in range(LANES):
+                store(
+                    by_time, (first + t, s), load(square, t) * exceeds(load(lengths, 0), first + t)
+                )
+
+
+@inlined
+def _lanes_to_clips(
+    by_time: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    square: np.ndarray,
+    by_frame: np.ndarray,
+) -> None:
+    for first in range(0, counts[-1], LANES):
+        for s in range(len(by_frame)):
+            for t in range(LANES):
+                store(square, t, load(by_time, (first + t, s)))
+            transpose(square)
+            for lane in range(len(counts)):
+                if first < counts[lane]:
+                    at, own = (
+                        offsets[lane] + first,
+                        exceeds(counts[lane] - first, load(_LANE_NUMBERS, 0)),
+                    )
+                    store(
+                        by_frame[s],
+                        at,
+                        own * load(square, lane) + (1 - own) * load(by_frame[s], at),
+                    )

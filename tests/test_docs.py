@@ -1,0 +1,74 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pdfproj_dist import MixtureClassifier, limits
+from pdfproj_dist.classifier.settings import BranchRow, DecisionSettings, HmmSettings
+from pdfproj_dist.pipeline.job import Job, load_job
+from pdfproj_dist.projection.branch import KINDS
+from pdfproj_dist.storage.schema import VARIABLES
+
+ROOT = Path(__file__).parents[1]
+
+
+def text(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language="python"):
+    found = re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+    assert found
+    return found
+
+
+def test_the_python_examples_run(small_set, finished_run, tmp_path):
+    (tmp_path / "sounds").symlink_to(small_set)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/sounds").symlink_to(finished_run)
+    (tmp_path / "new.wav").symlink_to(next(small_set.glob("*/*.wav")))
+    job, *others = blocks("docs/interfaces.md")
+    for name, script in (("job.py", job), ("others.py", "\n".join(others + blocks("README.md")))):
+        (tmp_path / name).write_text(script, encoding="utf-8")
+        result = subprocess.run(
+            [sys.executable, name], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_new_kind_of_branch_needs_only_its_table_entry(small_set):
+    example = {}
+    try:
+        exec(blocks("docs/architecture.md")[0], example)
+        files = sorted(small_set.glob("*/*.wav"))
+        labels = [file.parent.name for file in files]
+        classifier = MixtureClassifier(branches=[example["branch"]]).fit(files[::2], labels[::2])
+        assert classifier.score(files[1::2], labels[1::2]) > 0.9
+        assert np.isfinite(classifier.synthesise(labels[0])).all()
+    finally:
+        KINDS.pop("qfcc", None)
+
+
+def test_the_example_job_file_is_valid(tmp_path):
+    (tmp_path / "job.toml").write_text(blocks("docs/jobs.md", "toml")[0])
+    assert load_job(tmp_path / "job.toml").decision.annealing == -1
+
+
+def test_every_key_variable_and_limit_is_documented():
+    sections = (Job, HmmSettings, DecisionSettings, BranchRow)
+    keys = {key for section in sections for key in section.model_fields}
+    assert [key for key in keys if not re.search(rf"`\[*{key}\]*`", text("docs/jobs.md"))] == []
+    assert [name for name in VARIABLES if f"`{name}`" not in text("docs/formats.md")] == []
+    stated = [f" {value:,}" for name, value in vars(limits).items() if name.isupper()]
+    assert [each for each in stated if each not in text("docs/inputs.md")] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
