@@ -86,7 +86,7 @@ def publish(to: Destination, findings: Findings, model: Piece) -> None:
         **report_files(cube, summary),
         run.JOB: to.plan.job.as_toml().encode(),
         run.SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
-        **{f"{run.CUBE}/{name}": content for name, content in store_files(cube).items()},
         **{f"{run.MODEL}/{name}": array.tobytes() for name, array in model.load().items()},
     }
-    run.publish(to.folder, files)
+    with store_files(cube) as stored:
+        run.publish(to.folder, {**files, **{f"{run.CUBE}/{k}": v for k, v in stored.items()}})

@@ -96,10 +96,10 @@ def unseal(store: Folder) -> None:
 def seal(store: Folder, arrays: Sequence[FeatureArray], per_clip: "xr.Dataset") -> None:
     """Add the variables that describe clips and branches, and make the store open."""
     metadata = [f"{array.name}/{file}" for array in arrays for file in (".zarray", ".zattrs")]
-    files = store_files(per_clip, {name: store.read(name) for name in metadata})
     kept = {array.name for array in arrays}
-    store.replace(
-        {name: content for name, content in files.items() if name not in metadata},
-        _SEALS,
-        obsolete=[name for name in store.names() if name not in kept],
-    )
+    with store_files(per_clip, {name: store.read(name) for name in metadata}) as files:
+        store.replace(
+            {name: content for name, content in files.items() if name not in metadata},
+            _SEALS,
+            obsolete=[name for name in store.names() if name not in kept],
+        )

@@ -133,7 +133,10 @@ class Folder:
         self._each(remove_one, names)
 
     def replace(
-        self, files: Mapping[str, bytes], seals: Collection[str], obsolete: Iterable[str] = ()
+        self,
+        files: Mapping[str, bytes | Path],
+        seals: Collection[str],
+        obsolete: Iterable[str] = (),
     ) -> None:
         """Put a set of files in place of an earlier set.
 
@@ -145,7 +148,7 @@ class Folder:
         move = os.renames if self.is_local else self.system.cp_file
         self.remove(name for name in self._entries() if name.startswith(_STAGING))
         try:
-            self._each(lambda name: staging.write(name, files[name]), set(files))
+            self._each(lambda name: staging.write(name, _content(files[name])), set(files))
             self.remove([*reversed(list(seals)), *obsolete])
             for names in (set(files).difference(seals), list(seals)):
                 self._each(lambda name: move(staging.path(name), self.path(name)), names)
@@ -160,3 +163,7 @@ class Folder:
         else:
             with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
                 list(pool.map(action, names))
+
+
+def _content(file: bytes | Path) -> bytes:
+    return file if isinstance(file, bytes) else file.read_bytes()

@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pdfproj_dist.audio import locations
 from pdfproj_dist.errors import InputError
@@ -94,7 +95,7 @@ def read_summary(folder: Folder) -> dict:
     return json.loads(folder.read(SUMMARY))
 
 
-def publish(folder: Folder, files: Mapping[str, bytes]) -> None:
+def publish(folder: Folder, files: Mapping[str, bytes | Path]) -> None:
     """Put a run's results in place of any earlier ones. SUMMARY says that they are all there."""
     seals = [f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY]
     folder.replace(files, seals, obsolete=[CUBE, FIGURES])

@@ -1,6 +1,9 @@
 """Every variable of the two Zarr stores, declared once."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +14,7 @@ if TYPE_CHECKING:
 STORE_FORMAT = 1
 # The one Zarr format that xarray opens with no options and no warning.
 ZARR_FORMAT = 2
-_CHUNK_VALUES = 1 << 20
+_CHUNK_VALUES = 1 << 18
 
 
 class Variable(NamedTuple):
@@ -59,20 +62,27 @@ def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> "
     return dataset.set_coords([name for name in values if VARIABLES[name].is_coordinate])
 
 
+@contextmanager
 def store_files(
     dataset: "xr.Dataset", beside: Mapping[str, bytes] | None = None
-) -> dict[str, bytes]:
-    """A Zarr store's files by name. `beside` is the metadata of arrays written separately."""
+) -> Iterator[dict[str, Path]]:
+    """A Zarr store's files by name, on local disk so that a large cube is not in memory twice.
+
+    `beside` is the metadata of arrays that are written separately.
+    """
     import zarr
-    from zarr.core.buffer.cpu import Buffer
 
     encoding = {}
     for name, array in dataset.data_vars.items():
         rows = max(1, _CHUNK_VALUES * len(array) // array.size)
         encoding[name] = {"chunks": (min(rows, len(array)), *array.shape[1:])}
-    contents: dict[str, Any] = {}
-    store = zarr.storage.MemoryStore(contents)
-    dataset.to_zarr(store, zarr_format=ZARR_FORMAT, consolidated=False, encoding=encoding)
-    contents.update({name: Buffer.from_bytes(data) for name, data in (beside or {}).items()})
-    zarr.consolidate_metadata(store, zarr_format=2)
-    return {name: contents.pop(name).to_bytes() for name in list(contents)}  # never two copies
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        dataset.to_zarr(root, zarr_format=ZARR_FORMAT, consolidated=False, encoding=encoding)
+        for name, content in (beside or {}).items():
+            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).write_bytes(content)
+        zarr.consolidate_metadata(root, zarr_format=2)
+        yield {
+            path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()
+        }
