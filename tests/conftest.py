@@ -6,9 +6,19 @@ from hypothesis import settings
 
 # Tests run side by side, and their subprocesses inherit these.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Subprocesses run this checkout too, and so share its compiled kernels.
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiled_kernels():
+    """So that no test's command stops to say that it is compiling."""
+    from pdfproj_dist.classifier.warmup import ensure_compiled
+
+    ensure_compiled()
 
 
 @pytest.fixture(scope="session")

@@ -187,7 +187,9 @@ class Gate:
     def __init__(self, folder, pattern):
         self._folder = folder
         self.env = {
-            "PYTHONPATH": str(Path(__file__).with_name("gate")),
+            "PYTHONPATH": os.pathsep.join(
+                [str(Path(__file__).with_name("gate")), os.environ["PYTHONPATH"]]
+            ),
             "GATE_FOLDER": str(folder),
             "GATE_PATTERN": pattern,
         }
