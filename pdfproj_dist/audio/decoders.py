@@ -37,10 +37,9 @@ Blocks = Callable[[int], Iterator[tuple[int, np.ndarray]]]
 def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
     """Open a file for one pass. Any failure to read or decode it is an InputError."""
     decoder = _open_with_av if extension(path) == ".m4a" else _open_with_soundfile
-    # A local file is faster read by name, but only Python says why it cannot be opened.
     with (
         open_binary(path) as file,
-        _RemoteFile(file) if is_url(path) else nullcontext(path) as source,
+        _RemoteFile(file) if is_url(path) else nullcontext(file) as source,
         decoder(source, path) as opened,
     ):
         yield opened
@@ -104,7 +103,9 @@ def _open_with_soundfile(source: Any, path: str) -> Iterator[tuple[Header, Block
     if extension(path) == ".raw":
         raise _undecodable(path, "raw samples do not state their rate")
     try:
-        with _SequentialSoundFile(os.fsencode(path) if source is path else source) as file:
+        # By name, libsndfile would take the "._" file beside an MP3 from a Mac for its header.
+        # The descriptor is a copy, since libsndfile closes it even when it fails.
+        with _SequentialSoundFile(source if is_url(path) else os.dup(source.fileno())) as file:
             lossy = any(name in file.subtype for name in _LOSSY_SUBTYPES)
             frames = file.frames
             if frames == _UNSTATED_LENGTH:
@@ -135,8 +136,7 @@ def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
 
     try:
         # The format is named so that a playlist called .m4a cannot make FFmpeg open other files.
-        file = os.path.abspath(path) if source is path else source
-        with av.open(file, "r", format="mp4", metadata_errors="ignore") as container:
+        with av.open(source, "r", format="mp4") as container:
             if not container.streams.audio:
                 raise _undecodable(path, "it has no audio track")
             track = container.streams.audio[0]

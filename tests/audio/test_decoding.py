@@ -203,3 +203,9 @@ def test_finding_and_decoding_import_nothing_slow():
         "import sys, pdfproj_dist.audio.sources; sys.exit(bool({'pandas', 'av'} & {*sys.modules}))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_companion_file_of_an_mp3_from_a_mac_does_no_harm(tmp_path):
+    alone, _ = decode(path := write(tmp_path / "a.mp3", WAVE[:RATE]))
+    (tmp_path / "._a.mp3").touch()
+    np.testing.assert_array_equal(decode(path)[0], alone)
