@@ -1,6 +1,7 @@
 """The `pdfproj` command. Each command imports its libraries only when it runs."""
 
 import gc
+import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def console_script() -> int:
     """`main`, in a process that is about to import a great deal and then exit."""
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()  # spares a last collection of every module
     return status

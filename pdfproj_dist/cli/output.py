@@ -9,7 +9,7 @@ from typing import Any
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=1, ensure_ascii=False))
+    print(json.dumps(value, indent=1, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

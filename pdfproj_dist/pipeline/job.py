@@ -6,7 +6,7 @@ import tomllib
 from typing import Any, Self
 
 import tomli_w
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pdfproj_dist import limits
 from pdfproj_dist.audio import locations
@@ -21,7 +21,7 @@ class Synthetic(Section, title="synthetic"):
 
 
 class Job(Settings):
-    name: str = Field(pattern=r"^[^/\\]*[^/\\.][^/\\]*$")
+    name: str
     source: str | None = None
     synthetic: Synthetic | None = None
     folds: int = Field(default=3, ge=2, le=limits.MAX_FOLDS)
@@ -30,6 +30,13 @@ class Job(Settings):
     )
     skip_bad_files: bool = False
     keep_features: bool = True
+
+    @field_validator("name")
+    @classmethod
+    def _names_a_folder(cls, name: str) -> str:
+        if not name.strip(". ") or "/" in name or "\\" in name:
+            raise ValueError("must be a folder's name, with no slash")
+        return name
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -22,6 +22,7 @@ def test_the_source_is_relative_to_the_file_and_options_override_it(tmp_path):
         ("fold = 3", "nearest valid key is 'folds'"),
         ("states = 3", "nearest valid key is 'hmm.states'"),
         ("[decision]\nanealing = 1", "nearest valid key is 'decision.annealing'"),
+        ('name = "../x"', "name: must be a folder"),
         ("folds = 1", "folds: .* 2"),
         ('preset = "papr"', "'default' or 'paper'"),
         ("[hmm]\nstates = 100000", "hmm.states: .* 64"),
