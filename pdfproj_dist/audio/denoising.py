@@ -1,4 +1,4 @@
-"""Spectral subtraction."""
+"""Spectral subtraction, without scipy.signal, which is slow to import."""
 
 from collections.abc import Iterator
 

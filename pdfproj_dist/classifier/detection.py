@@ -11,7 +11,7 @@ from pdfproj_dist.audio.denoising import VERSIONS, denoise
 from pdfproj_dist.audio.events import Cut, find_events
 from pdfproj_dist.classifier.bandwidth import check_rate
 from pdfproj_dist.classifier.batch import describe_verdicts
-from pdfproj_dist.classifier.model import Model, Sound, Verdicts
+from pdfproj_dist.classifier.model import Label, Model, Sound, Verdicts
 
 _BLOCK_SECONDS = 1
 
@@ -19,7 +19,7 @@ _BLOCK_SECONDS = 1
 class Event(NamedTuple):
     start: float  # seconds
     end: float
-    label: str | int | float | bool
+    label: Label
     probability: float
     unknown: bool
 

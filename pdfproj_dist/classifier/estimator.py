@@ -22,6 +22,8 @@ from pdfproj_dist.classifier.fitting import fit_model
 from pdfproj_dist.classifier.model import Model, Sound, Verdicts
 from pdfproj_dist.classifier.settings import DecisionSettings, Settings
 from pdfproj_dist.classifier.synthesis import synthesise
+from pdfproj_dist.decision.mixture import PAPER_ANNEALING
+from pdfproj_dist.decision.novelty import FALSE_ALARM_RATE
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.projection.branch import Branch
 
@@ -56,10 +58,10 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         shrinkage: float | None = None,
         engine: str = "native",
         method: str | None = None,
-        annealing: float = -3.0,
+        annealing: float = PAPER_ANNEALING,
         weights: Sequence[float] | None = None,
         priors: Mapping[Any, float] | None = None,
-        false_alarm_rate: float = 0.05,
+        false_alarm_rate: float = FALSE_ALARM_RATE,
         seed: int = 0,
         n_jobs: int | None = -1,
     ) -> None:
@@ -213,16 +215,14 @@ def _as_list(X: Any) -> list:
 def _sounds(clips: list, sample_rate: int | None) -> Iterator[Sound]:
     problems: list[str] = []
     for index, clip in enumerate(clips):
-        if sample_rate is None and not _is_path(clip):
-            raise InputError(f"Give the waveforms' rate: {_NAME}(sample_rate=...).")
         try:
             if _is_path(clip):
                 sound = decode(os.fspath(clip))
+            elif sample_rate is None:
+                problems.append(f"Give the waveforms' rate: {_NAME}(sample_rate=...).")
+                break
             else:
-                sound = (
-                    check_waveform(clip, int(sample_rate or 0), f"clip {index}"),
-                    int(sample_rate or 0),
-                )
+                sound = check_waveform(clip, int(sample_rate), f"clip {index}"), int(sample_rate)
         except InputError as error:
             problems += error.problems
         if not problems:

@@ -1,8 +1,10 @@
 """Training in one process, with the steps that the Dask graph spreads over a cluster."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -10,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from pdfproj_dist.audio.inspection import digest
 from pdfproj_dist.classifier.design import Design, View
 from pdfproj_dist.classifier.habits import sample_clips
-from pdfproj_dist.classifier.model import Model, Sound
+from pdfproj_dist.classifier.model import Label, Model, Sound
 from pdfproj_dist.classifier.stages import Observed, train_labels
 from pdfproj_dist.decision.descriptors import describe
 from pdfproj_dist.decision.evidence import Evidence
@@ -18,14 +20,21 @@ from pdfproj_dist.decision.ridge import Ridge, fit_shard
 from pdfproj_dist.decision.validation import Schedule, background_clips, storage_order
 from pdfproj_dist.hmm.background import state_statistics, train_background
 from pdfproj_dist.hmm.model import Hmm
-from pdfproj_dist.projection.branch import Branch, Projection, project_clips
+from pdfproj_dist.projection.branch import Branch, Projection, by_segment, project_clips
+
+
+class _Trained(NamedTuple):
+    hmms: Hmm
+    held_out: np.ndarray  # (clips, labels)
+    backgrounds: tuple[Hmm, ...] = ()  # one in the fusion, and otherwise none
+    statistics: tuple[np.ndarray, ...] = ()
 
 
 def fit_model(
     design: Design,
     sounds: Sequence[Sound],
     truth: np.ndarray,
-    labels: Sequence[str | int | float | bool],
+    labels: Sequence[Label],
     groups: np.ndarray | None = None,
     threads: int = 1,
 ) -> Model:
@@ -41,32 +50,31 @@ def fit_model(
     n_samples = np.array([len(waveform) for waveform in waveforms])
     sampled = background_clips(digests[order], n_samples, shard_edges, fit.training[None])
 
-    def project(branch: Branch) -> Projection:
-        return project_clips(waveforms, [branch], design.sample_rate)[branch]
+    def project(branches: list[Branch]) -> dict[Branch, Projection]:
+        return project_clips(waveforms, branches, design.sample_rate)
 
-    def train(view: View) -> tuple[Hmm, np.ndarray]:
+    def train(view: View) -> _Trained:
         observed, recipe = Observed.of(view, projections[view.branch]), design.recipe_for(view)
         stacks = [
             train_labels(observed.sequences, truth, training, recipe, design.engine)
             for training in schedule.sets
         ]
-        held_out = observed.held_out_likelihoods(
+        (held_out,) = observed.held_out_likelihoods(
             fit.scorer[None], stacks.__getitem__, design.engine
         )
-        return stacks[fit.models], held_out[0]
-
-    def summarise(view: View) -> tuple[Hmm, np.ndarray]:
-        sequences = Observed.of(view, projections[view.branch]).sequences
-        background = train_background(sequences, sampled)
-        return background, state_statistics(sequences, background)
+        if not design.fused:
+            return _Trained(stacks[fit.models], held_out)
+        background = train_background(observed.sequences, sampled)
+        statistics = state_statistics(observed.sequences, background)
+        return _Trained(stacks[fit.models], held_out, (background,), (statistics,))
 
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        projections = dict(zip(design.branches, pool.map(project, design.branches), strict=True))
+        projections = ChainMap(*pool.map(project, by_segment(design.branches).values()))
         rows = list(pool.map(lambda branch: describe(*projections[branch][:2]), design.described))
-        hmms, likelihoods = zip(*pool.map(train, design.views), strict=True)
-        summaries = list(pool.map(summarise, design.backgrounds))
-    backgrounds = [background for background, _ in summaries]
-    rows += [statistics for _, statistics in summaries]
+        hmms, likelihoods, backgrounds, statistics = zip(
+            *pool.map(train, design.views), strict=True
+        )
+    rows += chain(*statistics)
 
     ridge = regressions = None
     if design.fused:
@@ -86,4 +94,4 @@ def fit_model(
         regressions = np.vstack([held_out for _, held_out in shards])
     held_out = Evidence.of(np.stack(likelihoods, axis=2), n_samples, regressions)
     sample = (waveforms[index] for index in sample_clips(truth, n_samples))
-    return Model.finish(design, labels, hmms, backgrounds, ridge, held_out, truth, sample)
+    return Model.finish(design, labels, hmms, chain(*backgrounds), ridge, held_out, truth, sample)

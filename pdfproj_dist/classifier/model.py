@@ -19,6 +19,7 @@ from pdfproj_dist.hmm.background import state_statistics
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.projection.branch import project_clips
 
+Label = str | int | float | bool
 Sound = tuple[np.ndarray, int]  # samples and their rate
 _BATCH_SAMPLES = 1 << 20
 _BEYOND_DOUBT = 0.5  # a familiarity at which a clip is not examined for damage
@@ -33,7 +34,7 @@ class Verdicts(NamedTuple):
 @dataclass(frozen=True)
 class Model:
     design: Design
-    labels: tuple[str | int | float | bool, ...]
+    labels: tuple[Label, ...]
     hmms: tuple[Hmm, ...]  # for each view, a stack over labels
     backgrounds: tuple[Hmm, ...]
     ridge: Ridge | None
@@ -47,7 +48,7 @@ class Model:
     def finish(
         cls,
         design: Design,
-        labels: Sequence[str | int | float | bool],
+        labels: Sequence[Label],
         hmms: Iterable[Hmm],
         backgrounds: Iterable[Hmm],
         ridge: Ridge | None,

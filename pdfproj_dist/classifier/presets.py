@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from pdfproj_dist.classifier.design import View
+from pdfproj_dist.decision.rules import Method
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.projection.tables import TABLE_1
@@ -50,7 +51,7 @@ def _table_1(sample_rate: int, typical_seconds: float) -> Table:
 class Preset(NamedTuple):
     table: Callable[[int, float], Table]
     recipe: Recipe
-    method: Literal["fusion", "mixture"]
+    method: Method
 
 
 PRESETS: dict[PresetName, Preset] = {

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -11,7 +11,8 @@ from pdfproj_dist import limits
 from pdfproj_dist.classifier.design import Design, Engine, View
 from pdfproj_dist.classifier.presets import PRESETS, PresetName, Table
 from pdfproj_dist.decision.mixture import PAPER_ANNEALING
-from pdfproj_dist.decision.rules import Rule
+from pdfproj_dist.decision.novelty import FALSE_ALARM_RATE
+from pdfproj_dist.decision.rules import Method, Rule
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.projection.branch import Branch, common_shift
@@ -76,11 +77,11 @@ class HmmSettings(Section, title="hmm"):
 
 
 class DecisionSettings(Section, title="decision"):
-    method: Literal["fusion", "mixture"] | None = None
+    method: Method | None = None
     annealing: float = Field(default=PAPER_ANNEALING, ge=-30, le=15)
     weights: list[Annotated[float, Field(ge=0)]] | None = None
     priors: dict[str, Annotated[float, Field(gt=0)]] | None = None
-    false_alarm_rate: float = Field(default=0.05, ge=0, lt=1)
+    false_alarm_rate: float = Field(default=FALSE_ALARM_RATE, ge=0, lt=1)
 
 
 class Settings(Section):

@@ -47,4 +47,4 @@ def use_every_kernel() -> None:
     truth = np.arange(len(sounds)) % len(labels)
     model = fit_model(Settings().design(rate, 0.3, labels), sounds, truth, labels)
     search_subset(model.log_likelihood(sounds), np.ones(len(sounds)), truth, 0.0)
-    Branch("lfcc", 12, 2).project(np.ones((1, 12)), rate)
+    Branch("lfcc", 12, 2).project(np.ones((1, 12)), rate)  # the one caller with float64 segments

@@ -1,6 +1,8 @@
 """The commands that apply a saved classifier to clips."""
 
+from pdfproj_dist.cli.models import ready_model
 from pdfproj_dist.cli.output import error_cells, print_json, print_table
+from pdfproj_dist.errors import InputError
 
 
 def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
@@ -18,11 +20,8 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
     from pdfproj_dist.audio.clips import Clip
     from pdfproj_dist.audio.sources import find_audio
     from pdfproj_dist.classifier.batch import describe_verdicts, judge_clips
-    from pdfproj_dist.classifier.files import read_model
-    from pdfproj_dist.classifier.warmup import ensure_compiled
 
-    trained, paths = read_model(model), find_audio(audio)
-    ensure_compiled()
+    paths, trained = find_audio(audio), ready_model(model)
     verdicts = describe_verdicts(trained, judge_clips(trained, [Clip(path, "") for path in paths]))
     results = [{"path": path, **verdict} for path, verdict in zip(paths, verdicts, strict=True)]
     if json:
@@ -49,16 +48,11 @@ def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
     """
     from pdfproj_dist.audio.sources import read_source
     from pdfproj_dist.classifier.batch import evaluate_clips
-    from pdfproj_dist.classifier.files import read_model
-    from pdfproj_dist.classifier.warmup import ensure_compiled
-    from pdfproj_dist.errors import InputError
     from pdfproj_dist.pipeline.job import load_job
 
-    trained = read_model(model)
     if (labelled := load_job(source).source) is None:
         raise InputError(f"{source}: names no source. Give the folder of synthetic audio itself.")
-    ensure_compiled()
-    result = evaluate_clips(trained, read_source(labelled))
+    result = evaluate_clips(ready_model(model), read_source(labelled))
     if json:
         print_json(result)
     else:

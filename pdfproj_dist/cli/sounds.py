@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from pdfproj_dist.cli.models import ready_model
 from pdfproj_dist.cli.output import print_json, print_table, printable
 from pdfproj_dist.errors import InputError
 
@@ -36,11 +37,10 @@ def detect(
     from csv import writer
 
     from pdfproj_dist.classifier.detection import Event, detect_in_file
-    from pdfproj_dist.classifier.files import read_model
 
     if json + csv + audacity > 1:
         raise InputError("Give only one of --json, --csv and --audacity.")
-    events = detect_in_file(read_model(model), recording)
+    events = detect_in_file(ready_model(model), recording)
     if json:
         print_json([event._asdict() for event in events])
     elif csv:
@@ -75,10 +75,9 @@ def synth(model: str, /, *, label: str, out: Path, count: int = 1, seed: int = 0
     """
     import soundfile
 
-    from pdfproj_dist.classifier.files import read_model
     from pdfproj_dist.classifier.synthesis import synthesise
 
-    trained = read_model(model)
+    trained = ready_model(model)
     sounds = synthesise(trained, label, count, seed)
     paths = [out / f"{_file_stem(label)}-{seed}-{number:03d}.wav" for number in range(count)]
     try:

@@ -8,7 +8,7 @@ import scipy.fft
 
 COMPONENTS = 128
 # Longer clips than the paper's have their bins averaged down to this many.
-_MOST_BINS = 16_384
+MOST_BINS = 16_384
 
 
 def transform_length(n_samples: np.ndarray) -> int:
@@ -18,7 +18,7 @@ def transform_length(n_samples: np.ndarray) -> int:
 
 def log_spectrum(waveform: np.ndarray, length: int) -> np.ndarray:
     magnitude = np.abs(scipy.fft.rfft(waveform, length))
-    pooled = -(-len(magnitude) // _MOST_BINS)
+    pooled = -(-len(magnitude) // MOST_BINS)
     whole = len(magnitude) // pooled * pooled
     return np.log(magnitude[:whole].reshape(-1, pooled).mean(axis=1) + 1e-30)
 

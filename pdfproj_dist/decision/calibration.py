@@ -9,11 +9,6 @@ import numpy as np
 _MOST_SCORES = 150_000
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return shares / shares.sum(axis=1, keepdims=True)
-
-
 def cross_entropy(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
     """The summed loss, and its derivative by the logits."""
     own = np.arange(len(truth)), truth
@@ -38,7 +33,10 @@ def minimise(
 
 
 def affordable(clips: int, labels: int) -> np.ndarray:
-    """Evenly spread clips, few enough that fitting on them takes bounded time and memory."""
+    """Evenly spread clips, few enough that fitting on them takes bounded time and memory.
+
+    They may be fewer than the labels, which is enough for weights that all labels share.
+    """
     return np.linspace(0, clips - 1, min(clips, _MOST_SCORES // labels)).round().astype(np.intp)
 
 
@@ -47,8 +45,7 @@ def stack(experts: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
     The first expert is trusted until the clips say otherwise, which matters when they are few.
     """
-    kept = affordable(*experts.shape[:2])
-    experts, truth = experts[kept].astype(np.float64), truth[kept]
+    experts = experts.astype(np.float64)
     experts -= experts.mean(axis=1, keepdims=True)
     spread = experts.std(axis=(0, 1)) + 1e-12
     columns = (experts / spread).reshape(-1, len(spread))
@@ -81,6 +78,7 @@ def calibration_error(probability: np.ndarray, truth: np.ndarray) -> float:
 
 def error_interval(errors: int, clips: int) -> tuple[float, float]:
     """Wilson's 95% interval for an error rate, which takes the clips as independent."""
+    # scipy.stats has it too, but takes half a second to import.
     z = 1.959964
     centre = (errors + z * z / 2) / (clips + z * z)
     half = z * (errors * (clips - errors) / clips + z * z / 4) ** 0.5 / (clips + z * z)

@@ -121,9 +121,8 @@ def _motion(cepstra: np.ndarray, level: np.ndarray) -> np.ndarray:
         for j in range(size):
             joint[t, j] = cepstra[t, j]
             joint[t, size + j] = cepstra[t, j] - cepstra[before, j]
-    joint = (joint - weights @ joint) * np.sqrt(weights / np.float32(cepstra.shape[1])).reshape(
-        -1, 1
-    )
+    scales = np.sqrt(weights / np.float32(cepstra.shape[1])).reshape(-1, 1)
+    joint = (joint - weights @ joint) * scales
     variances, axes = np.linalg.eigh(joint.T @ joint)
     logarithm = (axes * np.log(np.abs(variances) + np.float32(3e-3))) @ axes.T
     return np.array([logarithm[i, j] for i in range(2 * size) for j in range(i + 1)])

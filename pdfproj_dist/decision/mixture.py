@@ -22,6 +22,11 @@ def annealed(cube: np.ndarray, n_samples: np.ndarray, annealing: float | None) -
     return cube / (n_samples * np.exp(annealing))[:, None, None]
 
 
+def behind_best(cube: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
+    """How far each label's L / N is behind the best label's, in each branch."""
+    return (cube.max(axis=1, keepdims=True) - cube) / n_samples[:, None, None]
+
+
 def mixture_scores(
     cube: np.ndarray,
     n_samples: np.ndarray,
@@ -41,7 +46,7 @@ def mixture_scores(
     scores = np.empty(cube.shape[:2])
     for clips in clip_blocks(cube):
         terms = annealed(cube[clips][..., used], n_samples[clips], annealing) + log_alpha
-        largest = terms.max(axis=2)
+        largest = terms.max(axis=2)  # SciPy's logsumexp makes several copies, and is far slower
         terms -= largest[..., None]
         scores[clips] = largest + np.log(np.exp(terms, out=terms).sum(axis=2))
     return scores if priors is None else scores + np.log(priors)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pdfproj_dist.decision.evidence import Evidence
-from pdfproj_dist.decision.mixture import clip_blocks
+from pdfproj_dist.decision.mixture import behind_best, clip_blocks
 
+FALSE_ALARM_RATE = 0.05
 # Held-out clips are scored by models of part of the training set, so they look less familiar
 # than new clips will. These are the gaps on the development sets, in standard deviations.
 _REGRESSION_PESSIMISM, _MIXTURE_PESSIMISM = 0.3, 0.1
@@ -24,7 +25,7 @@ def _cues(evidence: Evidence) -> np.ndarray:
 
 
 def _mixture_cues(cube: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
-    behind = (cube.max(axis=1, keepdims=True) - cube) / n_samples[:, None, None]
+    behind = behind_best(cube, n_samples)
     agreement = -np.sqrt(behind).mean(axis=2).min(axis=1)  # of the branches, on one label
     best, second = np.sort(behind.mean(axis=2), axis=1).T[:2]
     return np.column_stack([agreement, second - best])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from pdfproj_dist.decision.calibration import cross_entropy, stack
+from pdfproj_dist.decision.calibration import affordable, cross_entropy, stack
 
 # A job of more clips is fitted in shards of this many and their weights are averaged, so time is
 # linear in the clips and no matrix is larger than this squared.
@@ -111,4 +111,5 @@ def _held_out(
 
 
 def _calibrated_loss(outputs: np.ndarray, truth: np.ndarray) -> float:
-    return cross_entropy(outputs * stack(outputs[..., None], truth), truth)[0]
+    few = affordable(*outputs.shape)
+    return cross_entropy(outputs * stack(outputs[few, :, None], truth[few]), truth)[0]

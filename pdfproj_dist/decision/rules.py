@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from pdfproj_dist.decision.calibration import affordable, softmax, stack
+from pdfproj_dist.decision.calibration import affordable, stack
 from pdfproj_dist.decision.evidence import Evidence
-from pdfproj_dist.decision.mixture import PAPER_ANNEALING, mixture_scores
+from pdfproj_dist.decision.mixture import PAPER_ANNEALING, behind_best, mixture_scores
+
+Method = Literal["fusion", "mixture"]
 
 
 @dataclass(frozen=True)
 class Rule:
-    method: Literal["fusion", "mixture"]
+    method: Method
     annealing: float = PAPER_ANNEALING
     weights: tuple[float, ...] | None = None  # the mixture's α, by branch
     priors: tuple[float, ...] | None = None  # by label
@@ -26,9 +29,8 @@ class Rule:
         """The scores (clips, labels, experts) that a calibration weighs."""
         if self.method == "mixture":
             return self.mixture(evidence)[..., None]
-        behind = evidence.cube.max(axis=1, keepdims=True) - evidence.cube
         # The root keeps one branch's wild likelihood from outvoting all the others.
-        branches = -np.sqrt(behind / evidence.n_samples[:, None, None])
+        branches = -np.sqrt(behind_best(evidence.cube, evidence.n_samples))
         return np.concatenate([evidence.regressions, branches], axis=2)
 
 
@@ -43,8 +45,7 @@ class Calibration(NamedTuple):
             # The fusion has learned the training clips' own shares, which the priors replace.
             offsets = np.log(np.array(rule.priors) / np.bincount(truth, minlength=len(offsets)))
         few = affordable(*held_out.cube.shape[:2])
-        some = held_out if len(few) == len(truth) else held_out.take(few)
-        return cls(stack(rule.experts(some), truth[few]), offsets)
+        return cls(stack(rule.experts(held_out.take(few)), truth[few]), offsets)
 
     def probabilities(self, rule: Rule, evidence: Evidence) -> np.ndarray:
-        return softmax(rule.experts(evidence) @ self.weights + self.offsets)
+        return softmax(rule.experts(evidence) @ self.weights + self.offsets, axis=1)

@@ -56,11 +56,11 @@ def search_subset(
             leader: tuple[int, ...] = ()
         else:
             subsets = [tuple(sorted((*leader, added))) for added in branches if added not in leader]
-        errors, doubt = tallies = np.zeros((2, len(subsets)))
-        members = np.array(subsets)
-        for clips in clip_blocks(cube):
+        members, tallies = np.array(subsets), np.zeros((2, len(subsets)))
+        for clips in clip_blocks(cube):  # keeping the terms for every size would double the cube
             terms = np.ascontiguousarray(_terms(cube[clips], n_samples[clips], annealing))
             tallies += _judge(terms, truth[clips].astype(np.int64), members)
+        errors, doubt = tallies
         index = np.lexsort((doubt, errors))[0]
         leader = subsets[index]
         if errors[index] < fewest:
@@ -84,18 +84,17 @@ def _judge(
         for lane in range(DOUBLE_LANES):
             clip = min(first + lane, clips - 1)
             present[0, lane] = first + lane < clips
-            for label in range(labels):
+            for place in range(labels):
+                label = (truth[clip] + place) % labels
                 for branch in range(branches):
-                    packed[label, branch, lane] = terms[
-                        clip, (truth[clip] + label) % labels, branch
-                    ]
+                    packed[place, branch, lane] = terms[clip, label, branch]
         for index in range(len(subsets)):
             own = rival = splat(packed, 0)
-            for label in range(labels):
+            for place in range(labels):
                 mixed = splat(packed, 0)
                 for member in range(subsets.shape[1]):
-                    mixed += load(packed, (label, subsets[index, member]))
-                if label == 0:
+                    mixed += load(packed, (place, subsets[index, member]))
+                if place == 0:
                     own = mixed
                 else:
                     rival = maximum(rival, mixed)

@@ -5,14 +5,7 @@ import math
 import numpy as np
 
 from pdfproj_dist.simd import FLOAT_LANES as LANES
-from pdfproj_dist.simd import (
-    inlined,
-    kernel,
-    load,
-    packs,
-    splat,
-    store,
-)
+from pdfproj_dist.simd import inlined, kernel, load, packs, splat, store
 
 
 @kernel

@@ -53,9 +53,8 @@ def _moments_across_lanes(tiles: np.ndarray, posteriors: np.ndarray) -> np.ndarr
                 tile += 1
             for i in range(width):
                 for n in range(found):
-                    store(
-                        weighted, n, load(posteriors, (s, chosen[n])) * load(tiles, (chosen[n], i))
-                    )
+                    weight = load(posteriors, (s, chosen[n]))
+                    store(weighted, n, weight * load(tiles, (chosen[n], i)))
                 for j in range(0, i + 1, 4):
                     m0 = m1 = m2 = m3 = splat(tiles, 0)
                     for n in range(found):

@@ -5,16 +5,7 @@ import numpy as np
 from pdfproj_dist.hmm.emissions import emit, log_normalisers
 from pdfproj_dist.hmm.forward import RUN, USUAL_STATES, advance
 from pdfproj_dist.simd import FLOAT_LANES as LANES
-from pdfproj_dist.simd import (
-    exceeds,
-    inlined,
-    kernel,
-    load,
-    packs,
-    store,
-    total,
-    transpose,
-)
+from pdfproj_dist.simd import exceeds, inlined, kernel, load, packs, store, total, transpose
 
 # For posteriors, a longer clip is cut into stretches that each begin in any state. That fills the
 # lanes and keeps the buffers in cache, and blurs only a few frames at each cut.
@@ -66,9 +57,9 @@ def forward_backward(
         for lane, clip in enumerate(clips):
             for s in range(states if opens_clip[clip] else 0):
                 prior[s, lane] = start[s]
-        for t in range(0, own_counts[-1], RUN):
-            log_likelihood += total(advance(emissions[t : t + RUN], moves, prior, alphas[t:]))
         longest = own_counts[-1]
+        for t in range(0, longest, RUN):
+            log_likelihood += total(advance(emissions[t : t + RUN], moves, prior, alphas[t:]))
         if states == USUAL_STATES:
             _retreat(USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows)
         else:
@@ -137,9 +128,8 @@ def _clips_to_lanes(
                 store(square, lane, load(by_frame[s], offsets[lane] + min(first, counts[lane])))
             transpose(square)
             for t in range(LANES):
-                store(
-                    by_time, (first + t, s), load(square, t) * exceeds(load(lengths, 0), first + t)
-                )
+                alive = exceeds(load(lengths, 0), first + t)
+                store(by_time, (first + t, s), load(square, t) * alive)
 
 
 @inlined
@@ -157,12 +147,6 @@ def _lanes_to_clips(
             transpose(square)
             for lane in range(len(counts)):
                 if first < counts[lane]:
-                    at, own = (
-                        offsets[lane] + first,
-                        exceeds(counts[lane] - first, load(_LANE_NUMBERS, 0)),
-                    )
-                    store(
-                        by_frame[s],
-                        at,
-                        own * load(square, lane) + (1 - own) * load(by_frame[s], at),
-                    )
+                    row, at = by_frame[s], offsets[lane] + first
+                    own = exceeds(counts[lane] - first, load(_LANE_NUMBERS, 0))
+                    store(row, at, own * load(square, lane) + (1 - own) * load(row, at))

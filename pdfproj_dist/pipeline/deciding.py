@@ -94,10 +94,7 @@ def fuse(
     truth: np.ndarray,
 ) -> Arrays:
     """The tested clips' probabilities. `truth` is of the training clips alone."""
-    evidence, tested = (
-        likelihoods.evidence(outputs),
-        likelihoods.fit.tested[likelihoods.clips],
-    )
+    evidence, tested = likelihoods.evidence(outputs), likelihoods.fit.tested[likelihoods.clips]
     calibration = Calibration.fit(design.rule, evidence.take(~tested), truth)
     return {"probability": calibration.probabilities(design.rule, evidence.take(tested))}
 

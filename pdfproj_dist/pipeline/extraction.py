@@ -15,7 +15,7 @@ from pdfproj_dist.decision.baseline import log_spectrum
 from pdfproj_dist.decision.descriptors import describe
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.pipeline.plan import Plan
-from pdfproj_dist.projection.branch import Projection, project_clips
+from pdfproj_dist.projection.branch import Projection, by_segment, project_clips
 from pdfproj_dist.storage.features import FeatureArray
 from pdfproj_dist.storage.pieces import Piece, Rows, Series
 
@@ -85,7 +85,7 @@ def extract(
         for clip, expected in zip(chunk.clips, chunk.digests, strict=True)
     ]
     owned = slice(int(chunk.skip > 0), None)
-    branches = [each.array.branch for each in requests if isinstance(each, Features)]
+    sharing = by_segment(each.array.branch for each in requests if isinstance(each, Features))
     projections: dict = {}
     for request in requests:
         if isinstance(request, Spectra):
@@ -94,8 +94,7 @@ def extract(
             continue
         branch = request.array.branch
         if branch not in projections:  # one segment size at a time bounds the memory
-            sharing = [each for each in branches if each.segment == branch.segment]
-            projections = project_clips(waveforms, sharing, conditioner.sample_rate)
+            projections = project_clips(waveforms, sharing[branch.segment], conditioner.sample_rate)
         features, counts, log_j = projections[branch]
         rows = features[chunk.skip // branch.shift : (chunk.skip + chunk.samples) // branch.shift]
         request.array.write_chunk(chunk.index, rows)

@@ -12,6 +12,7 @@ from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.conditioning import working_rate
 from pdfproj_dist.audio.inspection import ClipFacts
 from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.decision.baseline import MOST_BINS
 from pdfproj_dist.decision.validation import UNSCORED, Schedule, storage_order
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.forms import FORMS
@@ -60,7 +61,7 @@ class Plan:
         models = 4 * entries * design.recipe.states * labels * (2 * len(self.schedule.sets) + 2)
         scored = sum((fit.scorer != UNSCORED).sum() for fit in self.schedule.fits)
         scores = 8 * (scored + clips) * labels * len(design.views)
-        spectra = 2 * clips * min(np.median(self.n_samples) / 2, 16_384)
+        spectra = 2 * clips * min(np.median(self.n_samples) / 2, MOST_BINS)
         layout, fits = design.layout, len(self.schedule.fits)
         statistics = 2 * clips * (sum(layout.descriptors) + fits * sum(layout.states))
         rest = models + scores + spectra + design.fused * statistics
@@ -92,8 +93,7 @@ def make_plan(
     formats = Counter(
         f"{each.sample_rate} Hz, {each.channels} ch{', lossy' * each.lossy}" for each in facts
     )
-    if any(each.sample_rate != rate for each in facts):
-        resampled = sum(each.sample_rate != rate for each in facts)
+    if resampled := sum(each.sample_rate != rate for each in facts):
         notes = [*notes, f"{resampled:,} of {len(clips):,} clips are resampled to {rate} Hz."]
     if several := sum(each.channels > 1 for each in facts):
         notes = [*notes, f"{several:,} clips have several channels; each one's loudest is used."]

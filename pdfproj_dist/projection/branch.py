@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -117,6 +116,14 @@ def common_shift(branches: Iterable[Branch]) -> int:
     return math.lcm(*(branch.shift for branch in branches))
 
 
+def by_segment(branches: Iterable[Branch]) -> dict[int, list[Branch]]:
+    """The branches of each segment size, which can share one FFT."""
+    groups: dict[int, list[Branch]] = {}
+    for branch in branches:
+        groups.setdefault(branch.segment, []).append(branch)
+    return groups
+
+
 class Projection(NamedTuple):
     """One branch's view of some clips."""
 
@@ -134,8 +141,7 @@ def project_clips(
         np.arange(len(lengths)), np.flatnonzero(np.diff(lengths.cumsum() // _SAMPLES_AT_ONCE)) + 1
     )
     projections = {}
-    by_segment = sorted(set(branches), key=lambda branch: branch.segment)
-    for size, members in groupby(by_segment, key=lambda branch: branch.segment):
+    for size, members in by_segment(branches).items():
         counts = lengths * OVERLAP // size
         starts = np.concatenate([[0], counts.cumsum()])
         outputs = {

@@ -2,12 +2,14 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge as ReferenceRidge
 
 from pdfproj_dist.decision import calibration, mixture, ridge
 from pdfproj_dist.decision.descriptors import describe, descriptor_sizes
+from pdfproj_dist.decision.evidence import Evidence
+from pdfproj_dist.decision.rules import Calibration, Rule
 from pdfproj_dist.decision.search import learn_weights, search_subset
 from pdfproj_dist.decision.validation import UNSCORED, Schedule, storage_order
 
@@ -72,8 +74,19 @@ def test_stacking_calibrates_and_ignores_noise():
     experts = np.stack([random.standard_normal(logits.shape), 10 * logits], axis=2)
     weights = calibration.stack(experts, truth)
     np.testing.assert_allclose(weights, [0, 0.1], atol=0.02)
-    assert calibration.calibration_error(calibration.softmax(experts @ weights), truth) < 0.03
-    assert calibration.calibration_error(calibration.softmax(10 * logits), truth) > 0.2
+    assert calibration.calibration_error(softmax(experts @ weights, axis=1), truth) < 0.03
+    assert calibration.calibration_error(softmax(10 * logits, axis=1), truth) > 0.2
+
+
+def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
+    random, labels = np.random.default_rng(0), 1000
+    logits = 6 * random.standard_normal((2000, labels))
+    truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    cube = random.standard_normal((*logits.shape, 2))
+    evidence, rule = Evidence(cube, np.ones(len(truth)), logits[..., None] / 50), Rule("fusion")
+    assert len(calibration.affordable(*logits.shape)) < labels
+    probability = Calibration.fit(rule, evidence, truth).probabilities(rule, evidence)
+    assert calibration.calibration_error(probability, truth) < 0.05
 
 
 @pytest.mark.parametrize(("errors", "clips"), [(0, 300), (7, 50), (50, 50)])

@@ -1,0 +1,16 @@
+"""What every command on a saved classifier begins with."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pdfproj_dist.classifier.model import Model
+
+
+def ready_model(location: str) -> "Model":
+    """A bad model is refused before any wait for the compiler."""
+    from pdfproj_dist.classifier.files import read_model
+    from pdfproj_dist.classifier.warmup import ensure_compiled
+
+    model = read_model(location)
+    ensure_compiled()
+    return model
