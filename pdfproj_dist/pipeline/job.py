@@ -64,10 +64,8 @@ def load_job(source: str | os.PathLike, **overrides: Any) -> Job:
             if not locations.is_url(given := os.path.expanduser(given.replace("\\", "/"))):
                 given = locations.join(locations.parent(location), given)
             values["source"] = locations.absolute(given)
-        if "branches" in values and overrides.get("preset") not in (
-            None,
-            values.get("preset", "default"),
-        ):
+        own_preset = values.get("preset", "default")
+        if "branches" in values and overrides.get("preset") not in (None, own_preset):
             raise InputError(
                 f"{source} lists its own branches, so another preset would change little of it. "
                 "Edit the file, or run its source with that preset."
@@ -93,10 +91,10 @@ def _read_toml(location: str) -> dict[str, Any]:
 
 
 def _name_for(location: str) -> str:
-    """Manifests and audio folders tend to have the same few names, so their folder's is added."""
+    """Manifests tend to have the same few names, so their folder's is added."""
     stem, suffix = posixpath.splitext(locations.base_name(location))
     if suffix.lower() == ".toml":
         return stem
-    if suffix.lower() in (".csv", ".tsv") or stem.lower() in ("audio", "clips", "data", "sounds"):
+    if suffix.lower() in (".csv", ".tsv"):
         return f"{locations.base_name(locations.parent(location))}-{stem}".lstrip("-")
     return stem + suffix or "run"
