@@ -9,20 +9,28 @@ from pdfproj_dist.errors import InputError, RunError
 
 _SQLITE = "sqlite:///"
 _DEFAULT_DATABASE = "runs/mlflow.db"
-_USER = re.compile(r"(?<=://)\S*@")
+# An @ after a slash is part of a path, unless what stands for the port is a password's start.
+_USER = re.compile(r"(?<=://)(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)@")
+_MISREAD = re.compile(r"\?|%[0-9A-Fa-f]{2}")  # by SQLAlchemy, as a query and as an escape
 _CHECK_SECONDS = 5
 
 
 def resolve_tracking_uri(given: str | None) -> str:
     """A server's URL, or a SQLite URI that means the same from any working directory."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or _SQLITE + _DEFAULT_DATABASE
+    path = database_of(uri)
+    uri = uri.replace(" ", "%20")  # a space would hide a password from _USER
     if uri.startswith(("http://", "https://")):
         return uri.rstrip("/")
-    path = database_of(uri)
     if path is None or path.is_dir() or path.name == ":memory:":
         raise InputError(
             f"{without_credentials(uri)}: not a tracking URI that can be used. Give an MLflow "
             "server (http://host:5000) or a SQLite file (sqlite:///runs/mlflow.db)."
+        )
+    if found := _MISREAD.search(str(path)):
+        raise InputError(
+            f"{path}: MLflow would open another file, as the path holds {found[0]!r}. "
+            "Give --tracking-uri a SQLite file whose whole path is without it."
         )
     return f"{_SQLITE}{path}"
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from pdfproj_dist import __version__
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.reporting import addresses, packaging, records
-from pdfproj_dist.reporting.addresses import check_tracking, resolve_tracking_uri
 from pdfproj_dist.reporting.connection import Files, Stored, connect, open_experiment, upload
 from pdfproj_dist.reporting.local_store import LocalStore
 from pdfproj_dist.storage import run
@@ -23,8 +22,6 @@ from pdfproj_dist.storage.pieces import Piece
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import LoggedModel, Run
-
-__all__ = ["Tracker", "check_tracking", "resolve_tracking_uri"]
 
 _IDENTITY, _BRANCH, _SYNTHETIC = "pdfproj.identity", "pdfproj.branch", "synthetic"
 _PARENT = "mlflow.parentRunId"

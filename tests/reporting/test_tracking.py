@@ -18,8 +18,9 @@ from mlflow.artifacts import download_artifacts
 
 from pdfproj_dist import InputError, RunError, load_model
 from pdfproj_dist.cli import main
+from pdfproj_dist.reporting.addresses import check_tracking, page_url, resolve_tracking_uri
 from pdfproj_dist.reporting.records import parameters_of
-from pdfproj_dist.reporting.tracking import Tracker, check_tracking, resolve_tracking_uri
+from pdfproj_dist.reporting.tracking import Tracker
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
 
@@ -126,10 +127,24 @@ def test_uris_are_resolved_or_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:5000/")
     assert resolve_tracking_uri(None) == "http://127.0.0.1:5000"
     assert resolve_tracking_uri("sqlite:///a.db") == f"sqlite:///{tmp_path}/a.db"
-    for uri in ("mlruns", "file:///mlruns", "sqlite:///:memory:", "postgresql://me:secret@db/x"):
+    databases = "postgresql://me:secret@db/x", "mysql://me:a/ secret@db/x"
+    for uri in ("mlruns", "file:///mlruns", "sqlite:///:memory:", *databases):
         with pytest.raises(InputError, match="Give an MLflow server") as refusal:
             resolve_tracking_uri(uri)
         assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["a%41/mlflow.db", "why?/mlflow.db", "mlflow.db?timeout=9"])
+def test_a_path_that_sqlalchemy_would_misread_is_refused(name):
+    with pytest.raises(InputError, match="would open another file"):
+        resolve_tracking_uri(f"sqlite:///{name}")
+
+
+@pytest.mark.parametrize("user", ["", "token@", "me:two words@", "me@x.org:a@b@"])
+def test_a_link_keeps_the_path_and_drops_the_credentials(user):
+    for server in ("127.0.0.1", "127.0.0.1:5000/user/me@x.org/mlflow"):
+        link = page_url(resolve_tracking_uri(f"http://{user}{server}"), "1")
+        assert link.startswith(f"http://{server}/#/")
 
 
 def test_labels_never_become_parameter_keys():
@@ -197,7 +212,8 @@ def test_a_changed_key_or_a_deleted_run_gives_a_new_run(moved):
 
 def test_two_processes_create_one_store_in_silence(logged, tmp_path):
     code = (
-        "from pdfproj_dist.reporting.tracking import *; import os, sys\n"
+        "from pdfproj_dist.reporting.addresses import resolve_tracking_uri; import os\n"
+        "from pdfproj_dist.reporting.tracking import Tracker\n"
         "from pdfproj_dist.storage.folder import Folder\n"
         "folder = Folder(f'runs/{os.getpid()}')\n"
         "print(Tracker(resolve_tracking_uri(None), folder, {'name': 'a'}, 'key').start())"
@@ -211,7 +227,8 @@ def test_two_processes_create_one_store_in_silence(logged, tmp_path):
 
 def test_a_repeat_mends_a_moved_store_without_importing_mlflow(moved):
     code = (
-        "from pdfproj_dist.reporting.tracking import *; import sys\n"
+        "from pdfproj_dist.reporting.addresses import resolve_tracking_uri; import sys\n"
+        "from pdfproj_dist.reporting.tracking import Tracker\n"
         "from pdfproj_dist.storage.folder import Folder\n"
         "tracker = Tracker(resolve_tracking_uri(None), Folder('runs/knocks'), {}, 'key')\n"
         "tracker.start(); tracker.finish(); print('mlflow' in sys.modules)"
