@@ -1,6 +1,5 @@
 """An MLflow client that is quiet, sends no telemetry, and gives up quickly."""
 
-import logging
 import os
 import shutil
 import tempfile
@@ -43,9 +42,8 @@ def connect(uri: str) -> "MlflowClient":
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 
-    logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)  # if imported earlier
     if database := database_of(uri):
-        LocalStore(database).create()
+        LocalStore(database).prepare()
     return MlflowClient(uri)
 
 

@@ -1,5 +1,6 @@
 """A SQLite store with its artifacts beside it. Reading it here spares MLflow's import."""
 
+import logging
 import os
 import sqlite3
 import uuid
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
+
+from pdfproj_dist.errors import InputError
 
 ARTIFACTS = "pdfproj-artifacts"
 _LOCATIONS = {
@@ -30,20 +33,26 @@ class LocalStore:
     def exists(self) -> bool:
         return self.database.is_file() and self.database.stat().st_size > 0
 
-    def create(self) -> None:
-        """Unless it exists. MLflow cannot finish a database whose creation was cut short."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
+    def prepare(self) -> None:
+        """Make the store ready for a client of MLflow's in this process."""
         self.database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{self.database}.lock"):
-            if self.exists():
-                return
-            partial = self.database.with_name(f".{uuid.uuid4().hex}.partial")
-            try:
-                SqlAlchemyStore(f"sqlite:///{partial}", self.artifacts.as_uri()).engine.dispose()
-                os.replace(partial, self.database)
-            finally:
-                partial.unlink(missing_ok=True)
+            if not self.exists():  # MLflow cannot finish a database whose creation was cut short
+                partial = self.database.with_name(f".{uuid.uuid4().hex}.partial")
+                try:
+                    self._open_and_close(partial)
+                    os.replace(partial, self.database)
+                finally:
+                    partial.unlink(missing_ok=True)
+            # MLflow pools connections by path, and they would write to a file since deleted.
+            self._open_and_close(self.database)
+
+    def _open_and_close(self, database: Path) -> None:
+        """MLflow creates the tables that are missing."""
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)  # which announces it
+        SqlAlchemyStore(f"sqlite:///{database}", self.artifacts.as_uri()).engine.dispose()
 
     def relocated(self, uri: str) -> str:
         """Where an artifact URI that MLflow recorded leads now that the folder may have moved."""
@@ -54,6 +63,8 @@ class LocalStore:
 
     def follow_move(self) -> None:
         """Point the absolute paths that MLflow keeps at where the artifacts now are."""
+        if not (self.exists() and self.artifacts.is_dir()):
+            return
         with self._connection() as connection:
             for table, column in _LOCATIONS.items():
                 query = f"SELECT rowid, {column} FROM {table} WHERE instr({column}, ?) != 1"
@@ -85,5 +96,11 @@ class LocalStore:
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(self.database, timeout=20)) as connection, connection:
-            yield connection
+        try:
+            with closing(sqlite3.connect(self.database, timeout=20)) as connection, connection:
+                yield connection
+        except sqlite3.Error as error:
+            raise InputError(
+                f"{self.database}: cannot be used as an MLflow store ({error}). "
+                "Give another with --tracking-uri."
+            ) from error

@@ -46,8 +46,7 @@ class Tracker:
             identity = f"{run.run_id(self._folder)}/{self._key}"
             if database := addresses.database_of(self._uri):
                 store = LocalStore(database)
-                if store.exists():
-                    store.follow_move()
+                store.follow_move()
                 if not store.is_finished(_IDENTITY, identity):
                     self._begin(identity)
                 return addresses.ui_command(self._uri)

@@ -1,9 +1,11 @@
 import json
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -210,6 +212,16 @@ def test_a_changed_key_or_a_deleted_run_gives_a_new_run(moved):
     assert not any(moved.runs.parent.parent.glob("mlruns"))
 
 
+def test_a_store_that_is_replaced_while_the_process_lives_takes_the_log(moved):
+    moved.contents()  # leaves connections in MLflow's pool
+    database = moved.runs / "mlflow.db"
+    shutil.copy(database.rename(moved.runs / "earlier.db"), database)
+    moved.tracker("other").start()
+    with closing(sqlite3.connect(database)) as connection:
+        running = connection.execute("SELECT name FROM runs WHERE status = 'RUNNING'").fetchall()
+    assert running == [("knocks",)]
+
+
 def test_two_processes_create_one_store_in_silence(logged, tmp_path):
     code = (
         "from pdfproj_dist.reporting.addresses import resolve_tracking_uri; import os\n"
@@ -263,6 +275,12 @@ def test_ui_refuses_a_folder_with_no_runs(tmp_path, capsys):
     assert main(["ui", "--tracking-uri", uri]) == 2
     assert "no runs" in capsys.readouterr().err
     assert not any(tmp_path.iterdir())
+
+
+def test_ui_refuses_a_file_that_is_no_store(tmp_path, capsys):
+    (tmp_path / "notes.db").write_text("not a database")
+    assert main(["ui", "--tracking-uri", f"sqlite:///{tmp_path}/notes.db"]) == 2
+    assert "cannot be used as an MLflow store" in capsys.readouterr().err
 
 
 def test_ui_shows_a_moved_store_and_takes_a_log(moved, ui, page, capsys):
