@@ -1,4 +1,4 @@
-"""An MLflow client that is quiet, sends no telemetry, and gives up quickly."""
+"""Reaching a store: its client, its experiments and its artifacts."""
 
 import os
 import shutil
@@ -9,22 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from pdfproj_dist.reporting.addresses import database_of
+from pdfproj_dist.reporting.environment import mlflow_environment
 from pdfproj_dist.reporting.local_store import LocalStore
 from pdfproj_dist.storage.folder import Folder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-
-# MLflow takes these from the environment alone.
-ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_DISABLE_AGENT_HINT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a repeated request could create a run twice
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
 
 
 class Stored(NamedTuple):
@@ -38,8 +28,6 @@ Files = Mapping[str, bytes | Stored]
 
 
 def connect(uri: str) -> "MlflowClient":
-    for name, value in ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 
     if database := database_of(uri):
@@ -77,7 +65,8 @@ def upload(client: "MlflowClient", files: Files, artifact_uri: str) -> None:
         return
     with tempfile.TemporaryDirectory() as staging:
         _place(files, Path(staging))
-        get_artifact_repository(artifact_uri, client.tracking_uri).log_artifacts(staging)
+        with mlflow_environment(uploading=True):
+            get_artifact_repository(artifact_uri, client.tracking_uri).log_artifacts(staging)
 
 
 def _place(files: Files, root: Path) -> None:

@@ -31,7 +31,8 @@ _CONFUSION_TABLE = f"{run.FIGURES}/confusion.json"
 class Tracker:
     """Call `start`, `log_branch` for each branch, then `finish` or `end`, from one thread.
 
-    `key` is a hash of the job and its audio. Any failure is a RunError.
+    The caller holds `mlflow_environment`. `key` is a hash of the job and its audio. Any failure
+    is a RunError.
     """
 
     def __init__(self, uri: str, folder: Folder, job: dict, key: str) -> None:

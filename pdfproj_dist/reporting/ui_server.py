@@ -13,7 +13,7 @@ import psutil
 
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.reporting.addresses import check_tracking, page_url
-from pdfproj_dist.reporting.connection import ENVIRONMENT
+from pdfproj_dist.reporting.environment import ENVIRONMENT
 from pdfproj_dist.reporting.local_store import LocalStore
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000

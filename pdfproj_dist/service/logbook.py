@@ -13,6 +13,7 @@ from pdfproj_dist.errors import RunError
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.pipeline.steps import fingerprint
 from pdfproj_dist.reporting.addresses import without_credentials
+from pdfproj_dist.reporting.environment import mlflow_environment
 from pdfproj_dist.reporting.tracking import Tracker
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
@@ -64,11 +65,12 @@ class Logbook:
 
     def _write(self) -> None:
         try:
-            self._start()
-            while (entry := self._entries.get()) and not self._outcome:
-                entry()
-            if self._outcome:
-                self._tracker.end(self._outcome)
+            with mlflow_environment():
+                self._start()
+                while (entry := self._entries.get()) and not self._outcome:
+                    entry()
+                if self._outcome:
+                    self._tracker.end(self._outcome)
         except Exception as error:
             cause = str(error) if isinstance(error, RunError) else without_credentials(repr(error))
             self._status.tracking_error = cause

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from pdfproj_dist.reporting.accessor import open_cube
-from pdfproj_dist.reporting.connection import ENVIRONMENT
+from pdfproj_dist.reporting.environment import ENVIRONMENT
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
 
-os.environ.update(ENVIRONMENT)  # tests import MLflow before a tracker does
+os.environ.update(ENVIRONMENT)  # tests call MLflow and trackers outside a logbook
 
 
 @pytest.fixture(scope="session")
