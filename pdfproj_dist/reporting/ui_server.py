@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from pdfproj_dist.errors import InputError, RunError
-from pdfproj_dist.reporting.addresses import check_tracking, page_url
+from pdfproj_dist.reporting.addresses import page_url
 from pdfproj_dist.reporting.environment import ENVIRONMENT
 from pdfproj_dist.reporting.local_store import LocalStore
 
@@ -39,19 +39,18 @@ def serve_ui(store: LocalStore, port: int | None) -> Iterator[tuple[str, subproc
     command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts"]
     command += [f"--{name}={value}" for name, value in options.items()]
     environment = ENVIRONMENT | os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    address = f"http://{_HOST}:{port}"
     with (
         tempfile.TemporaryDirectory() as scratch,
         tempfile.TemporaryFile("a+", errors="replace") as log,
         subprocess.Popen(command, stdout=log, stderr=log, cwd=scratch, env=environment) as server,
     ):
         try:
-            while not _answers(address):
+            while not _listens(port):
                 if server.poll() is not None:
                     log.seek(0)
                     raise RunError(f"MLflow's server did not start:\n{log.read()[-2000:]}")
                 time.sleep(0.2)
-            yield page_url(address, experiment), server
+            yield page_url(f"http://{_HOST}:{port}", experiment), server
         finally:
             _stop(server)
 
@@ -64,12 +63,10 @@ def _free_port(wanted: int | None) -> int:
     raise InputError(f"Port {wanted} is taken or not allowed. Choose another with --port.")
 
 
-def _answers(address: str) -> bool:
-    try:
-        check_tracking(address)
-    except RunError:
-        return False
-    return True
+def _listens(port: int) -> bool:
+    """The server binds once it is ready. An HTTP request might go to the user's proxy."""
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
 
 
 def _stop(server: subprocess.Popen) -> None:

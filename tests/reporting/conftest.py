@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -49,16 +50,20 @@ def examples():
 
 @pytest.fixture(scope="session")
 def ui():
-    """Runs `pdfproj ui` in a folder, and gives its link."""
+    """Runs `pdfproj ui` in a folder, and gives its link. Its HTTP proxy is down."""
 
     @contextmanager
     def serving(folder):
         command = [sys.executable, "-m", "pdfproj_dist", "ui", "--port", "0"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                yield process.stdout.readline().strip()
-            finally:
-                process.send_signal(signal.SIGTERM)
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            proxy = {"http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}", "no_proxy": ""}
+            options = {"cwd": folder, "env": os.environ | proxy, "text": True}
+            with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
+                try:
+                    yield process.stdout.readline().strip()
+                finally:
+                    process.send_signal(signal.SIGTERM)
         assert process.returncode == 0
 
     return serving
