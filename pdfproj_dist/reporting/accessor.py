@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -115,7 +116,10 @@ class CubeAccessor:
 
     def confusion(self, predicted: xr.DataArray | None = None) -> xr.DataArray:
         """Clips by `truth` and `predicted`: the headline classifier's labels, unless given."""
-        predicted = self._cube.predicted if predicted is None else predicted
+        if predicted is None:
+            predicted = self._cube.predicted
+            if predicted.ndim > 1 or not all(predicted.fillna("").values):  # `where` broadcasts
+                raise _incomplete("predicted")
         truth, found = np.atleast_1d(predicted.truth.values, predicted.values)
         labels = list(dict.fromkeys([*self._cube.label.values, *truth, *found]))
         counts = np.zeros((len(labels), len(labels)), np.int64)
@@ -222,7 +226,10 @@ def _shares(cube: xr.Dataset, given: Shares, what: str) -> np.ndarray | None:
     if given is None:
         return None
     dims = ("label", "branch") if what == "weights" else ("label",)
-    if isinstance(given, xr.DataArray):
+    if isinstance(given, xr.DataArray | pd.Series | pd.DataFrame):
+        given = xr.DataArray(given)
+        if given.ndim <= len(dims) and not set(given.dims) <= set(dims):  # counts by `truth`, say
+            given = given.rename(dict(zip(given.dims, dims[-given.ndim :], strict=True)))
         order = {dim: cube[dim].values for dim in dims if dim in given.indexes}
         given = given.reindex(order, fill_value=0).transpose(*dims, ..., missing_dims="ignore")
     elif isinstance(given, Mapping):

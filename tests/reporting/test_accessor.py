@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy.special import logsumexp
@@ -30,6 +31,11 @@ def test_the_mixture_is_eq_6_however_the_weights_are_given(cube):
         {"subset": [first, second], "weights": [1, 3], "priors": priors},
         {"weights": {second: 3, first: 1}, "priors": named},
         {"weights": xr.DataArray([3, 1], {"branch": [second, first]}), "priors": priors},
+        {"weights": pd.Series({second: 3, first: 1}), "priors": pd.Series(named)},
+        {
+            "weights": pd.DataFrame({second: 3, first: 1}, labels[::-1]),
+            "priors": xr.DataArray(priors[::-1], {"truth": labels[::-1]}),
+        },
     ):
         np.testing.assert_allclose(cube.pdfproj.mixture(annealing=-1, **options), expected)
 
@@ -57,6 +63,12 @@ def test_confusion_has_true_labels_as_rows(cube):
     matrix = cube.pdfproj.confusion(xr.full_like(cube.predicted, first))
     assert matrix.sel(truth=last, predicted=first) == (cube.truth == last).sum()
     assert matrix.sel(truth=first, predicted=last) == 0
+
+
+def test_confusion_refuses_what_where_has_masked_or_broadcast(cube):
+    for masked in (cube.where(cube.fold == cube.fold[0]), cube.where(cube.kind != "ar", drop=True)):
+        with pytest.raises(InputError, match="select with `sel`"):
+            masked.pdfproj.confusion()
 
 
 def test_search_finds_the_one_informative_branch_and_says_it_is_optimistic(cube):
