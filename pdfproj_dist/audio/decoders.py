@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 import soundfile
 
+from pdfproj_dist.audio import damage
 from pdfproj_dist.audio.locations import extension, is_url, open_binary
 from pdfproj_dist.errors import InputError
 
@@ -17,11 +18,14 @@ _BLOCK_FRAMES = 1 << 16
 _UNSTATED_LENGTH = 2**63 - 1  # libsndfile's frame count for a FLAC file written to a pipe
 _LOSSY_SUBTYPES = ("VORBIS", "OPUS", "MPEG", "ADPCM", "GSM", "G72")
 _WARM_UP_SECONDS = 0.5  # a lossy frame depends on those before it
+# Encoders differ on whether a length counts the first MP3 frame, or AAC's delay and padding.
+_LOSSY_SLACK_FRAMES = 1_152
+_M4A_SLACK_FRAMES = 4_096
 
 
 @dataclass(frozen=True)
 class Header:
-    """What a file says of itself. A damaged or lossy file may decode to another length."""
+    """What a file says of itself. A lossy file may decode to another length."""
 
     sample_rate: int
     channels: int
@@ -89,27 +93,49 @@ class _SequentialSoundFile(soundfile.SoundFile):
         return False
 
 
-@contextmanager
-def _open_with_soundfile(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
-    def blocks(frame: int) -> Iterator[tuple[int, np.ndarray]]:
-        position = 0
-        if frame and soundfile.SoundFile.seekable(file):
-            warm_up = round(_WARM_UP_SECONDS * file.samplerate) if lossy else 0
-            position = file.seek(max(0, frame - warm_up))
-        while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
-            yield position, block
-            position += len(block)
-
+def _sound_file(source: Any, path: str) -> soundfile.SoundFile:
     if extension(path) == ".raw":
         raise _undecodable(path, "raw samples do not state their rate")
     try:
         # By name, libsndfile would take the "._" file beside an MP3 from a Mac for its header.
         # The descriptor is a copy, since libsndfile closes it even when it fails.
-        with _SequentialSoundFile(source if is_url(path) else os.dup(source.fileno())) as file:
+        file = _SequentialSoundFile(source if is_url(path) else os.dup(source.fileno()))
+    except soundfile.LibsndfileError:
+        if extension(path) == ".mp3" and (frames := damage.from_first_mpeg_frame(source)):
+            return _SequentialSoundFile(frames)
+        raise
+    if not file.frames and (unclosed := damage.as_unclosed_wav(source)):
+        file.close()
+        return _SequentialSoundFile(unclosed)
+    return file
+
+
+@contextmanager
+def _open_with_soundfile(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
+    def read() -> np.ndarray:
+        return file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)
+
+    def blocks(frame: int) -> Iterator[tuple[int, np.ndarray]]:
+        position, is_mpeg = 0, file.format == "MP3"
+        if frame and soundfile.SoundFile.seekable(file):
+            warm_up = round(_WARM_UP_SECONDS * file.samplerate) if lossy else 0
+            position = file.seek(max(0, frame - warm_up))
+        while len(block := read()):
+            if is_mpeg and position + len(block) == frames:
+                damage.check_mpeg_read_whole(path, source)
+            yield position, block
+            position += len(block)
+        is_short = position < frames - (_LOSSY_SLACK_FRAMES if lossy else 0)
+        if is_short and (not is_mpeg or damage.states_mpeg_length(source)):
+            raise damage.cut_short(path)
+
+    try:
+        with _sound_file(source, path) as file:
+            damage.check_end(path, source, file.extra_info)
             lossy = any(name in file.subtype for name in _LOSSY_SUBTYPES)
             frames = file.frames
             if frames == _UNSTATED_LENGTH:
-                frames = sum(len(block) for _, block in blocks(0))
+                frames = sum(iter(lambda: len(read()), 0))
                 file.seek(0)
             yield Header(file.samplerate, file.channels, frames, lossy), blocks
     except soundfile.LibsndfileError as error:
@@ -133,10 +159,12 @@ def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
                     position = round(((piece.pts or 0) - origin) * tick * track.rate)
                 yield position, piece.to_ndarray().T
                 position += piece.samples
+        if (position or 0) < frames - _M4A_SLACK_FRAMES:
+            raise damage.cut_short(path)
 
     try:
         # The format is named so that a playlist called .m4a cannot make FFmpeg open other files.
-        with av.open(source, "r", format="mp4") as container:
+        with av.open(source, "r", format="mp4", metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise _undecodable(path, "it has no audio track")
             track = container.streams.audio[0]

@@ -99,7 +99,8 @@ def open_binary(location: str) -> Iterator[IO[bytes]]:
             with system.open(path, "rb", block_size=_BLOCK_BYTES) as file:
                 yield file
         else:
-            with open(location, "rb") as file:
+            # Unbuffered, as libsndfile moves the same descriptor.
+            with open(location, "rb", buffering=0) as file:
                 yield file
 
 

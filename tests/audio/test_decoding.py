@@ -27,10 +27,14 @@ def write(path, samples=WAVE, rate=RATE, **options):
     if path.suffix != ".m4a":
         soundfile.write(path, samples, rate, **options)
         return str(path)
-    with av.open(str(path), "w") as container:
-        track = container.add_stream(options.get("subtype") or "alac", rate=rate, layout="stereo")
+    return write_with_av(path, samples, options.get("subtype") or "alac")
+
+
+def write_with_av(path, samples, codec, **options):
+    with av.open(str(path), "w", options=options) as container:
+        track = container.add_stream(codec, rate=RATE, layout="stereo")
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), format="flt", layout="stereo")
-        frame.sample_rate, frame.pts = rate, 0
+        frame.sample_rate, frame.pts = RATE, 0
         container.mux(track.encode(frame) + track.encode(None))
     return str(path)
 
@@ -137,7 +141,8 @@ def test_long_or_lying_files_take_little_memory(tmp_path):
             decode(long)
         assert len(decode(long, 500, 501)[0]) == RATE
         assert sum(map(len, stream(long, 5))) == 600 * RATE
-        assert len(decode(liar)[0]) == 100
+        with pytest.raises(InputError, match="cut short"):
+            decode(liar)
         assert tracemalloc.get_traced_memory()[1] < 8e6
     finally:
         tracemalloc.stop()
@@ -147,6 +152,84 @@ def test_flac_written_to_a_pipe_states_no_length(tmp_path):
     path = write(tmp_path / "a.flac")
     claim_frames(Path(path), 0)
     np.testing.assert_array_equal(decode(path)[0], WAVE)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "rf64", "w64", "aiff", "au", "flac", "ogg", "mp3"])
+@pytest.mark.parametrize("kept", [0.6, 0.9])
+def test_an_interrupted_copy_is_refused(tmp_path, suffix, kept):
+    path = Path(write(tmp_path / f"a.{suffix}", WAVE[: 2 * RATE]))
+    content = path.read_bytes()
+    path.write_bytes(content[: int(kept * len(content))])
+    cause = "lost sync" if suffix == "flac" else "cut short"
+    with pytest.raises(InputError, match=cause):
+        decode(str(path))
+    with pytest.raises(InputError, match=cause):
+        list(stream(str(path), 1))
+
+
+def test_an_m4a_that_ends_between_packets_is_refused(tmp_path):
+    path = Path(write_with_av(tmp_path / "a.m4a", WAVE[:RATE], "alac", movflags="faststart"))
+    with av.open(str(path)) as container:
+        starts = [packet.pos for packet in container.demux()]
+    path.write_bytes(path.read_bytes()[: starts[1]])
+    with pytest.raises(InputError, match="cut short"):
+        decode(str(path))
+
+
+@pytest.mark.parametrize(
+    ("riff", "data"), [(0, 0), (36, 0), (2**32 - 1, 2**32 - 1), (0x7FFFF024, 0x7FFFF000)]
+)
+def test_a_wav_whose_sizes_were_never_filled_in_is_read(tmp_path, riff, data):
+    path = Path(write(tmp_path / "a.wav", PCM))
+    content = bytearray(path.read_bytes())
+    content[4:8], content[40:44] = riff.to_bytes(4, "little"), data.to_bytes(4, "little")
+    path.write_bytes(content)
+    np.testing.assert_array_equal(decode(str(path))[0], WAVE)
+    np.testing.assert_array_equal(decode(path.as_uri(), 9)[0], WAVE[9 * RATE :])
+
+
+def test_the_tags_of_an_empty_wav_are_not_samples(tmp_path):
+    path = Path(write(tmp_path / "a.wav", PCM[:0]))
+    body = path.read_bytes()[8:] + b"LIST\4\0\0\0INFO"
+    path.write_bytes(b"RIFF" + len(body).to_bytes(4, "little") + body)
+    with pytest.raises(InputError, match="no samples"):
+        decode(str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("a.mp3", b"the end of a frame", b""),
+        ("a.mp3", b"ID3\3\0\0\0\4\0\0" + bytes(4 << 14) + bytes(99), b""),
+        ("a.mp3", b"", b"APETAGEX" + bytes(9000)),
+        ("a.ogg", b"", b"TAG" + bytes(125)),
+    ],
+    ids=["junk", "padded tag", "trailing tag", "tagged ogg"],
+)
+def test_bytes_around_the_audio_change_nothing(tmp_path, name, before, after):
+    path = Path(write(tmp_path / name, WAVE[:RATE]))
+    clean, _ = decode(str(path))
+    path.write_bytes(before + path.read_bytes() + after)
+    np.testing.assert_array_equal(decode(str(path))[0], clean)
+
+
+def test_an_mp3_that_states_no_length_is_read_whole_or_refused(tmp_path):
+    def without_length(samples):
+        content = Path(write(tmp_path / "a.mp3", samples)).read_bytes()
+        (tmp_path / "a.mp3").write_bytes(content[content.index(content[:2], 4) :])
+        return str(tmp_path / "a.mp3")
+
+    silence = np.zeros((8 * RATE, 2))
+    guessed_long = without_length(np.concatenate([silence[:RATE], WAVE[:RATE]]))
+    assert read_header(guessed_long).frames > 3 * RATE > len(decode(guessed_long)[0]) >= 2 * RATE
+    with pytest.raises(InputError, match="does not state its length"):
+        decode(without_length(np.concatenate([WAVE[:RATE], silence])))
+
+
+def test_m4a_tags_need_not_be_utf8(tmp_path):
+    path = Path(write(tmp_path / "a.m4a", WAVE[:RATE]))
+    path.write_bytes(path.read_bytes().replace(b"SoundHandler", b"Ger\xe4uschspur"))
+    np.testing.assert_array_equal(decode(str(path))[0], WAVE[:RATE])
 
 
 def test_sources_on_a_web_server(tmp_path, web):
