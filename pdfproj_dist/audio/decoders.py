@@ -39,7 +39,7 @@ Blocks = Callable[[int], Iterator[tuple[int, np.ndarray]]]
 
 @contextmanager
 def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
-    """Open a file for one pass. Any failure to read or decode it is an InputError."""
+    """Open a file for one pass. Any failure but a server's outage is an InputError."""
     decoder = _open_with_av if extension(path) == ".m4a" else _open_with_soundfile
     with (
         open_binary(path) as file,
@@ -63,6 +63,9 @@ class _RemoteFile:
         self._file = file
         self._error: Exception | None = None
         self.tell = file.tell
+        # soundfile opens one file at a time, so a download in there would stall other threads.
+        file.read(1)
+        file.seek(0)
 
     def read(self, size: int) -> bytes:
         return self._attempt(self._file.read, size, otherwise=b"")

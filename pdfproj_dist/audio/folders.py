@@ -109,7 +109,6 @@ def _entries(folder: str) -> list[tuple[str, bool]]:
 
 def _remote_entries(folder: str) -> set[tuple[str, bool]]:
     system, path = locations.file_system(folder)
-    system.invalidate_cache()  # files may have been added since an earlier job in this process
     path = path.rstrip("/") + "/"
     entries = set()
     for entry in system.ls(path, detail=True):

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import IO, Any
 from urllib.parse import quote, unquote
 
-from pdfproj_dist.errors import InputError
+from pdfproj_dist.audio import servers
+from pdfproj_dist.errors import InputError, RunError
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _SECRET = re.compile(
@@ -17,18 +18,21 @@ _SECRET = re.compile(
     r"|(?<=\?)(?:.*&)?[\w-]*(?:sig|signature|token|credential|key|secret|password|auth)=.*",
     re.IGNORECASE,
 )
-_BLOCK_BYTES = 4 << 20  # object stores would otherwise fetch 50 MB to show a header
 
 
 def is_url(location: str) -> bool:
     return _URL.match(location) is not None
 
 
+def redact(text: str) -> str:
+    return _SECRET.sub("***", text)
+
+
 def refuse_credentials(location: str) -> None:
     """Paths are stored with a run's results, so a secret in one would be published."""
     if is_url(location) and _SECRET.search(location):
         raise InputError(
-            f"{_SECRET.sub('***', location)}: the URL holds credentials, which would be stored "
+            f"{redact(location)}: the URL holds credentials, which would be stored "
             "with the results. Remove them, and give them in the environment "
             "(AWS_ACCESS_KEY_ID and the like, or fsspec's FSSPEC_* variables)."
         )
@@ -51,6 +55,8 @@ def join(folder: str, relative: str) -> str:
         return os.path.join(folder, relative)
     protocol, path, suffix = _split_url(folder)
     relative = quote(relative) if _is_web(folder) else relative
+    if "::" in relative:
+        raise InputError(f'{folder}: fsspec cannot open a name with "::". Rename {relative}.')
     return f"{protocol}{posixpath.normpath(posixpath.join(path, relative))}{suffix}"
 
 
@@ -78,7 +84,9 @@ def file_system(url: str) -> tuple[Any, str]:
     from fsspec import url_to_fs  # local files do without its import time
 
     refuse_credentials(url)
-    return url_to_fs(url)
+    system, path = url_to_fs(url)
+    system.invalidate_cache()  # it outlives a job, and the files may have changed since
+    return system, path
 
 
 def is_folder(location: str) -> bool:
@@ -92,11 +100,15 @@ def is_folder(location: str) -> bool:
 
 @contextmanager
 def open_binary(location: str) -> Iterator[IO[bytes]]:
-    """Any failure while the file is open is an InputError that names it."""
+    """A file that can seek. Any failure while it is open is reported as by `reading`."""
     with reading(location):
         if is_url(location):
             system, path = file_system(location)  # held, as an archive closes with its file system
-            with system.open(path, "rb", block_size=_BLOCK_BYTES) as file:
+            with (
+                servers.open_web(system, path)
+                if _is_web(location)
+                else system.open(path, "rb", block_size=servers.BLOCK_BYTES)
+            ) as file:
                 yield file
         else:
             # Unbuffered, as libsndfile moves the same descriptor.
@@ -106,16 +118,29 @@ def open_binary(location: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def reading(location: str) -> Iterator[None]:
-    """Turn a failure to reach a location into an InputError that names it."""
+    """Name the location in any failure: a RunError if it may pass, and otherwise an InputError.
+
+    An outage must not count as a bad clip, which `--skip-bad-files` would leave out.
+    """
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, RunError, MemoryError):
         raise
-    except FileNotFoundError as error:
-        raise InputError(f"{location}: not found. Check the path.") from error
     except Exception as error:  # each remote file system has exceptions of its own
+        cause: BaseException = error
+        if _is_web(location) and isinstance(error, FileNotFoundError):
+            cause = error.__cause__ or error  # fsspec calls any failed request a missing file
+        # A server may have redirected to a signed URL.
+        reason = redact(str(cause)) or type(cause).__name__
+        if is_url(location) and servers.is_outage(cause):
+            raise RunError(
+                f"{location}: its server failed or cannot be reached ({reason}). "
+                "Check the address and the network, and run the same command again."
+            ) from error
+        if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
+            raise InputError(f"{location}: not found. Check the path.") from error
         raise InputError(
-            f"{location}: cannot be read ({error}). Check the path and your access to it."
+            f"{location}: cannot be read ({reason}). Check the path and your access to it."
         ) from error
 
 

@@ -67,7 +67,7 @@ def _read_text(manifest: str) -> str:
 def _no_header(name: str, first_line: str = "") -> InputError:
     return InputError(
         f"{name}: no row names the columns `path` and `label`"
-        + (f" (the first is {first_line[:80]!r})" if first_line else "")
+        + (f" (the first is {locations.redact(first_line)[:80]!r})" if first_line else "")
         + ". Put them in a header row, with commas, semicolons or tabs between the columns."
     )
 

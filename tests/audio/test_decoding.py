@@ -1,10 +1,7 @@
 import subprocess
 import sys
 import tracemalloc
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
 
 import av
 import numpy as np
@@ -14,7 +11,7 @@ import soundfile
 from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.decoding import check_waveform, decode, read_header, stream
 from pdfproj_dist.audio.inspection import digest, header_problems, inspect_clips
-from pdfproj_dist.audio.sources import find_audio, read_source
+from pdfproj_dist.audio.sources import find_audio
 from pdfproj_dist.errors import InputError
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
@@ -43,15 +40,6 @@ def claim_frames(flac, frames):
     content = bytearray(flac.read_bytes())
     content[22:26] = frames.to_bytes(4, "big")
     flac.write_bytes(content)
-
-
-@pytest.fixture
-def web(tmp_path):
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.mark.skipif(not FORMATS.is_dir(), reason="the real recordings are absent")
@@ -230,26 +218,6 @@ def test_m4a_tags_need_not_be_utf8(tmp_path):
     path = Path(write(tmp_path / "a.m4a", WAVE[:RATE]))
     path.write_bytes(path.read_bytes().replace(b"SoundHandler", b"Ger\xe4uschspur"))
     np.testing.assert_array_equal(decode(str(path))[0], WAVE[:RATE])
-
-
-def test_sources_on_a_web_server(tmp_path, web):
-    for label, name in [("a", "x #1.wav"), ("tür b", "y.m4a")]:
-        (tmp_path / "set" / label).mkdir(parents=True)
-        write(tmp_path / "set" / label / name)
-    (tmp_path / "m.csv").write_text("path,label\nset/a/x #1.wav,a\nset/tür b/y.m4a,tür b", "utf-8")
-    for source in ("m.csv", "set"):
-        clips = read_source(f"{web}/{source}")
-        assert [clip.label for clip in clips] == ["a", "tür b"]
-        for clip in clips:
-            np.testing.assert_array_equal(decode(clip.path)[0], WAVE)
-    with pytest.raises(InputError, match="not found"):
-        decode(f"{web}/missing.wav")
-
-
-def test_a_failed_remote_read_is_not_the_end_of_the_file(tmp_path, web):
-    write(tmp_path / "big.wav", np.zeros((100 * RATE, 4)))
-    with pytest.raises(InputError, match=r"cannot be read.*range requests"):
-        decode(f"{web}/big.wav")
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ def test_credentials_are_refused_and_not_repeated(tmp_path, url):
         [problem] = problems_of(source)
         assert "environment" in problem
         assert "ter2" not in problem
+    assert "ter2" not in problems_of(manifest(tmp_path, f"{url},a\n"))[0]
 
 
 @pytest.mark.parametrize(
