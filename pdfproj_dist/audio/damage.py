@@ -21,8 +21,12 @@ _MPEG_FRAMES = re.compile(
 )
 
 
-def cut_short(path: str) -> InputError:
-    return InputError(
+class CutShortError(InputError):
+    """The file is audio, but its end is missing."""
+
+
+def cut_short(path: str) -> CutShortError:
+    return CutShortError(
         f"{path}: cut short, as it holds less audio than it says. "
         "Copy it again, or save what is left as a new file."
     )

@@ -18,9 +18,7 @@ _BLOCK_FRAMES = 1 << 16
 _UNSTATED_LENGTH = 2**63 - 1  # libsndfile's frame count for a FLAC file written to a pipe
 _LOSSY_SUBTYPES = ("VORBIS", "OPUS", "MPEG", "ADPCM", "GSM", "G72")
 _WARM_UP_SECONDS = 0.5  # a lossy frame depends on those before it
-# Encoders differ on whether a length counts the first MP3 frame, or AAC's delay and padding.
-_LOSSY_SLACK_FRAMES = 1_152
-_M4A_SLACK_FRAMES = 4_096
+_LOSSY_SLACK_FRAMES = 1_152  # encoders differ on whether a length counts the first MP3 frame
 
 
 @dataclass(frozen=True)
@@ -162,8 +160,6 @@ def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
                     position = round(((piece.pts or 0) - origin) * tick * track.rate)
                 yield position, piece.to_ndarray().T
                 position += piece.samples
-        if (position or 0) < frames - _M4A_SLACK_FRAMES:
-            raise damage.cut_short(path)
 
     try:
         # The format is named so that a playlist called .m4a cannot make FFmpeg open other files.
@@ -171,6 +167,9 @@ def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
             if not container.streams.audio:
                 raise _undecodable(path, "it has no audio track")
             track = container.streams.audio[0]
+            packets = track.index_entries
+            if len(packets) and packets[-1].pos + packets[-1].size > container.size:
+                raise damage.cut_short(path)
             tick = float(track.time_base or 1)
             frames = round((track.duration or 0) * tick * track.rate)
             lossy = not track.codec_context.codec.lossless

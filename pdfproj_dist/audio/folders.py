@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from pdfproj_dist.audio import locations
 from pdfproj_dist.audio.clips import Clip
+from pdfproj_dist.audio.damage import CutShortError
 from pdfproj_dist.audio.decoding import read_header
 from pdfproj_dist.errors import InputError
 
@@ -142,7 +143,7 @@ def _is_audio(path: str, problems: list[str]) -> bool:
     elif not extension[1:].isidentifier():  # "take" and "take.001" say nothing of their content
         try:
             read_header(path)
-        except InputError:
-            return False
+        except InputError as error:
+            return isinstance(error, CutShortError)
         return True
     return False

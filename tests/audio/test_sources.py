@@ -50,6 +50,13 @@ def test_clutter_nesting_and_links(tmp_path):
     assert read_source(str(root)) == [Clip(str(root / name), name[0]) for name in names]
 
 
+def test_a_damaged_file_without_an_extension_is_not_taken_for_clutter(tmp_path):
+    take = tmp_path / "take"
+    soundfile.write(take, np.zeros(999), 8000, format="WAV")
+    take.write_bytes(take.read_bytes()[:500])
+    assert find_audio([str(tmp_path)]) == [str(take)]
+
+
 def test_results_inside_the_source_are_neither_a_label_nor_clips(tmp_path):
     touch(tmp_path, "a/x.wav", "b/y.wav", "runs/mlflow.db", "runs/demo/audio/c/z.wav")
     (tmp_path / "runs/demo/run.json").write_text('{"pdfproj_format": 1}')
