@@ -41,7 +41,7 @@ def engine_functions(engine: Engine) -> tuple[Callable, Callable]:
 
 @dataclass(frozen=True)
 class Design:
-    sample_rate: int
+    sample_rate: int  # the working rate
     views: tuple[View, ...]
     described: tuple[Branch, ...]  # the branches whose descriptors the fusion reads
     recipe: Recipe
@@ -49,6 +49,13 @@ class Design:
     rule: Rule
     false_alarm_rate: float
     seed: int
+    clip_rates: tuple[int, ...] = ()  # the training clips' own, before any resampling
+
+    @property
+    def waveform_rate(self) -> int | None:
+        """The rate of a waveform that comes without one: the training clips', if they agree."""
+        rate, *others = self.clip_rates or (self.sample_rate,)
+        return None if others else rate
 
     @property
     def fused(self) -> bool:

@@ -1,7 +1,7 @@
 """The classifier under scikit-learn's conventions."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pdfproj_dist import limits
 from pdfproj_dist.audio.conditioning import working_rate
-from pdfproj_dist.audio.decoding import check_waveform, decode, read_header, stream_waveform
+from pdfproj_dist.audio.decoding import read_header, stream_waveform
+from pdfproj_dist.classifier.arguments import Clips, as_list, is_path, known_rate, read_sounds
 from pdfproj_dist.classifier.detection import Event, detect, detect_in_file
 from pdfproj_dist.classifier.files import read_model, write_model
 from pdfproj_dist.classifier.fitting import fit_model
@@ -27,7 +28,7 @@ from pdfproj_dist.decision.novelty import FALSE_ALARM_RATE
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.projection.branch import Branch
 
-Clips = Iterable[ArrayLike | str | os.PathLike]
+_NAME = "MixtureClassifier"
 
 
 class MixtureClassifier(ClassifierMixin, BaseEstimator):
@@ -40,7 +41,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     sample_rate
-        The rate of waveforms given as arrays. Files carry their own.
+        The rate of waveforms given as arrays; once fitted, the training clips' by default.
+        Files carry their own.
     branches
         `Branch` objects, or mappings with the keys of a job file's `[[branches]]`.
     n_jobs
@@ -87,22 +89,24 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Clips, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on clips and their labels. `groups` stay whole in the inner validation."""
-        settings, clips, labels = self._settings(), _as_list(X), column_or_1d(y)
+        settings, clips, labels = self._settings(), as_list(X), column_or_1d(y)
         check_classification_targets(labels)
         classes, truth = np.unique(labels, return_inverse=True)
-        units = None if groups is None else column_or_1d(groups)
+        units = None if groups is None else column_or_1d(groups).astype(str)
         if len(labels) != len(clips) or (units is not None and len(units) != len(clips)):
             raise InputError(
                 f"Give one label, and one group if any, for each of {len(clips)} clips."
             )
         if not 2 <= len(classes) <= limits.MAX_LABELS:
             raise InputError(f"Give 2 to {limits.MAX_LABELS:,} labels, not {len(classes):,}.")
-        sounds = list(_sounds(clips, self.sample_rate))
-        lossy = any(read_header(os.fspath(clip)).lossy for clip in clips if _is_path(clip))
+        sounds = list(read_sounds(clips, self.sample_rate))
+        lossy = any(read_header(os.fspath(clip)).lossy for clip in clips if is_path(clip))
+        rates = {rate for _, rate in sounds}
         design = settings.design(
-            working_rate((rate for _, rate in sounds), lossy),
+            working_rate(rates, lossy),
             float(np.median([len(samples) / rate for samples, rate in sounds])),
             [str(label) for label in classes],
+            rates,
         )
         threads = effective_n_jobs(self.n_jobs)
         self.model_ = fit_model(design, sounds, truth, classes.tolist(), units, threads)
@@ -133,7 +137,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         model = self._fitted()
         if isinstance(recording, str | os.PathLike):
             return detect_in_file(model, os.fspath(recording))
-        rate = self._rate(sample_rate)
+        rate = known_rate(self._rate(sample_rate))
         return detect(model, stream_waveform(recording, rate, "the recording"), rate)
 
     def synthesise(self, label: Any, count: int = 1, seed: int = 0) -> list[np.ndarray]:
@@ -153,13 +157,18 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return self.model_
 
     def _sounds(self, X: Clips, sample_rate: int | None) -> Iterator[Sound]:
-        return _sounds(_as_list(X), self._rate(sample_rate))
+        return read_sounds(as_list(X), self._rate(sample_rate))
 
-    def _rate(self, given: int | None) -> int:
-        return int(given or self.sample_rate or self.model_.design.sample_rate)
+    def _rate(self, given: int | None) -> int | None:
+        return given or self.sample_rate or self.model_.design.waveform_rate
 
     def _settings(self) -> Settings:
-        rows = self.branches and [vars(b) if isinstance(b, Branch) else b for b in self.branches]
+        # What is of the wrong type goes through as it is, for the settings to name.
+        rows, priors = self.branches, self.priors
+        if isinstance(rows, Sequence):
+            rows = [vars(each) if isinstance(each, Branch) else each for each in rows]
+        if isinstance(priors, Mapping):
+            priors = {str(label): prior for label, prior in priors.items()}
         values = {
             "preset": self.preset,
             "engine": self.engine,
@@ -170,14 +179,11 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
                 "method": self.method,
                 "annealing": self.annealing,
                 "weights": self.weights,
-                "priors": self.priors and {str(key): p for key, p in self.priors.items()},
+                "priors": priors,
                 "false_alarm_rate": self.false_alarm_rate,
             },
         }
         return Settings.checked(values, _NAME)
-
-
-_NAME = MixtureClassifier.__name__
 
 
 def load_model(folder: str | os.PathLike) -> MixtureClassifier:
@@ -186,7 +192,7 @@ def load_model(folder: str | os.PathLike) -> MixtureClassifier:
     design, rule = model.design, model.design.rule
     settings = Settings.model_validate({}).filled_in(design)
     classifier = MixtureClassifier(
-        design.sample_rate,
+        design.waveform_rate,
         branches=[row.model_dump() for row in settings.branches or ()],
         **settings.hmm.model_dump(exclude={"tolerance"}),
         engine=design.engine,
@@ -199,33 +205,3 @@ def load_model(folder: str | os.PathLike) -> MixtureClassifier:
     )
     classifier.model_, classifier.classes_ = model, np.array(model.labels)
     return classifier
-
-
-def _is_path(clip: object) -> bool:
-    return isinstance(clip, str | os.PathLike)
-
-
-def _as_list(X: Any) -> list:
-    clips = [] if _is_path(X) else list(X.to_numpy() if hasattr(X, "to_numpy") else X)
-    if _is_path(X) or (clips and not _is_path(clips[0]) and np.isscalar(clips[0])):
-        raise InputError("Give a list of clips. For one clip, put it in a list: [clip].")
-    return clips
-
-
-def _sounds(clips: list, sample_rate: int | None) -> Iterator[Sound]:
-    problems: list[str] = []
-    for index, clip in enumerate(clips):
-        try:
-            if _is_path(clip):
-                sound = decode(os.fspath(clip))
-            elif sample_rate is None:
-                problems.append(f"Give the waveforms' rate: {_NAME}(sample_rate=...).")
-                break
-            else:
-                sound = check_waveform(clip, int(sample_rate), f"clip {index}"), int(sample_rate)
-        except InputError as error:
-            problems += error.problems
-        if not problems:
-            yield sound
-    if problems:
-        raise InputError(*problems)

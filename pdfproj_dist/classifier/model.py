@@ -90,7 +90,8 @@ class Model:
 
     def log_likelihood(self, sounds: Iterable[Sound]) -> np.ndarray:
         """The cube (clips, labels, branches) of these sounds."""
-        return np.vstack([self._mended_evidence(batch).cube for batch, _ in self._batches(sounds)])
+        cubes = (self._mended_evidence(batch).cube for batch, _ in self._batches(sounds))
+        return np.vstack([np.empty((0, len(self.labels), len(self.hmms))), *cubes])
 
     def evidence(self, waveforms: Sequence[np.ndarray]) -> Evidence:
         """What the models say about conditioned waveforms."""

@@ -1,7 +1,7 @@
 """What a user may set about the method, and how the rest is filled in from the preset."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -107,7 +107,13 @@ class Settings(Section):
             )
         return self
 
-    def design(self, sample_rate: int, typical_seconds: float, labels: Sequence[str]) -> Design:
+    def design(
+        self,
+        sample_rate: int,
+        typical_seconds: float,
+        labels: Sequence[str],
+        clip_rates: Iterable[int] = (),
+    ) -> Design:
         preset, decision = PRESETS[self.preset], self.decision
         method = decision.method or preset.method
         views, described = self._own_table() or preset.table(sample_rate, typical_seconds)
@@ -134,6 +140,7 @@ class Settings(Section):
             rule,
             decision.false_alarm_rate,
             self.seed,
+            tuple(sorted(set(clip_rates))),
         )
 
     def filled_in(self, design: Design) -> Self:

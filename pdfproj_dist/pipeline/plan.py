@@ -82,7 +82,7 @@ def make_plan(
     truth = np.array([index_of[clip.label] for clip in clips])
     rate = _sample_rate(job, clips, facts)
     typical_seconds = float(np.median([each.frames / each.sample_rate for each in facts]))
-    design = job.design(rate, typical_seconds, labels)
+    design = job.design(rate, typical_seconds, labels, (each.sample_rate for each in facts))
     if (cells := len(clips) * len(labels) * len(design.views)) > limits.MAX_CUBE_VALUES:
         raise InputError(
             f"Clips × labels × branches is {cells:,}, over the limit of "

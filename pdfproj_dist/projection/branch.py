@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from numbers import Integral
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -60,6 +61,8 @@ class Branch:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise InputError(f"kind {self.kind!r} is not one of {', '.join(KINDS)}")
+        if not (isinstance(self.segment, Integral) and isinstance(self.size, Integral)):
+            raise InputError(f"segment {self.segment!r} and size {self.size!r} must be integers")
         if self.segment % (2 * OVERLAP) or not 12 <= self.segment <= limits.MAX_SEGMENT:
             raise InputError(
                 f"segment {self.segment} must be a multiple of 6 from 12 to {limits.MAX_SEGMENT}"
@@ -95,6 +98,8 @@ class Branch:
         segments = np.asarray(segments, np.float64)
         if segments.ndim != 2 or segments.shape[1] != self.segment:
             raise InputError(f"segments must have shape (T, {self.segment}), not {segments.shape}")
+        if not sample_rate > 0:
+            raise InputError(f"sample_rate must be positive, not {sample_rate}")
         if not np.isfinite(segments).all():
             raise InputError("segments hold NaN or infinite samples")
         return self._project(Spectra.of(segments), sample_rate)

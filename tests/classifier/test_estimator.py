@@ -1,8 +1,10 @@
 import hashlib
 import json
 import pickle
+from itertools import cycle
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import soxr
@@ -121,6 +123,33 @@ def test_a_loaded_model_refits_to_the_same_design(fitted, reloaded, clips):
     assert clone(reloaded).fit(waveforms[1::2], labels[1::2]).model_.design == fitted.model_.design
 
 
+def files_at(rates, clips, folder, suffix):
+    paths = [folder / f"{index}.{suffix}" for index in range(len(clips[0]))]
+    for path, waveform, rate in zip(paths, clips[0], cycle(rates)):
+        soundfile.write(path, soxr.resample(waveform, RATE, rate), rate)
+    return paths
+
+
+def test_a_waveform_has_the_training_clips_rate_and_not_the_working_rate(clips, tmp_path):
+    paths = files_at([44100], clips, tmp_path, "ogg")
+    MixtureClassifier(branches=SMALL["branches"]).fit(paths, clips[1]).save(tmp_path / "model")
+    classifier = load_model(tmp_path / "model")
+    waveforms = [soundfile.read(path, dtype="float32")[0] for path in paths[::9]]
+    assert (classifier.model_.design.sample_rate, classifier.sample_rate) == (32000, 44100)
+    np.testing.assert_array_equal(
+        classifier.log_likelihood(waveforms), classifier.log_likelihood(paths[::9])
+    )
+
+
+def test_after_training_on_several_rates_a_waveform_must_come_with_its_own(clips, tmp_path):
+    table = pd.DataFrame({"path": files_at([RATE, 48000], clips, tmp_path, "wav")})
+    classifier = MixtureClassifier(branches=SMALL["branches"]).fit(table, clips[1])
+    with pytest.raises(InputError, match="sample_rate"):
+        classifier.predict(clips[0][:1])
+    assert classifier.predict(clips[0][:1], sample_rate=RATE) == clips[1][:1]
+    assert classifier.log_likelihood([]).shape == (0, 4, 1)
+
+
 def test_bad_use_is_named(clips):
     waveforms, labels = clips
     with pytest.raises(NotFittedError):
@@ -131,6 +160,14 @@ def test_bad_use_is_named(clips):
         MixtureClassifier(RATE).fit(waveforms[:3], labels[:3])
     with pytest.raises(InputError, match=r"\[clip\]"):
         MixtureClassifier(RATE).fit(waveforms[0], labels)
+    with pytest.raises(InputError, match=r"\[clip\]"):
+        MixtureClassifier(RATE).fit(np.c_[waveforms[0], waveforms[0]], labels)
+    with pytest.raises(InputError, match=r"priors: .* dictionary.*\n.*branches: .* list"):
+        MixtureClassifier(RATE, branches=Branch("ar", 96, 4), priors=[1, 1]).fit(waveforms, labels)
+    with pytest.raises(InputError, match="integers"):
+        Branch("mfcc", 384.0, 32)
+    with pytest.raises(InputError, match="sample_rate"):
+        Branch("mfcc", 384, 32).project(np.ones((1, 384)), 0)
     with pytest.raises(InputError, match=r"clip 0.*\n.*clip 1"):
         MixtureClassifier(RATE).fit([[np.nan], [], *waveforms[2:]], labels)
 
