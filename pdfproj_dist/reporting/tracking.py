@@ -5,6 +5,7 @@ that was cut short at any point is completed by repeating the same calls.
 """
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _IDENTITY, _BRANCH, _SYNTHETIC = "pdfproj.identity", "pdfproj.branch", "synthetic"
 _PARENT = "mlflow.parentRunId"
+_LONGEST_NAME = 230  # MLflow's columns hold 250 characters, and a name may gain a suffix
 _CONFUSION_TABLE = f"{run.FIGURES}/confusion.json"
 
 
@@ -52,7 +54,9 @@ class Tracker:
                     self._begin(identity)
                 return addresses.ui_command(self._uri)
             info = self._begin(identity).info
-            return addresses.page_url(self._uri, info.experiment_id, info.run_id)
+            # Inside a cluster the server may go by a name that no browser knows.
+            server = os.environ.get("PDFPROJ_MLFLOW_LINK", "").rstrip("/") or self._uri
+            return addresses.page_url(server, info.experiment_id, info.run_id)
 
     def log_branch(
         self, name: str, parameters: dict, stacks: Mapping[str, Piece], labels: Sequence[str]
@@ -95,6 +99,10 @@ class Tracker:
             for each in (parent, *self._children.values()):
                 self._client.set_terminated(each.info.run_id, status)
 
+    @property
+    def _name(self) -> str:
+        return self._job["name"][:_LONGEST_NAME]
+
     @cached_property
     def _client(self) -> "MlflowClient":
         return connect(self._uri)
@@ -109,7 +117,7 @@ class Tracker:
             raise RunError(addresses.without_credentials(message)) from None
 
     def _begin(self, identity: str) -> "Run":
-        experiment = open_experiment(self._client, self._job["name"])
+        experiment = open_experiment(self._client, self._name)
         if found := self._runs(experiment, _IDENTITY, identity):
             parent = found[0]
             if parent.info.status == "FINISHED":
@@ -126,7 +134,7 @@ class Tracker:
         return parent
 
     def _naming(self, is_synthetic: bool) -> dict[str, str]:
-        name = self._job["name"]
+        name = self._name
         if is_synthetic and _SYNTHETIC not in name:
             name += f" ({_SYNTHETIC})"
         return {"mlflow.runName": name, _SYNTHETIC: str(is_synthetic).lower()}

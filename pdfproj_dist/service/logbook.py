@@ -1,7 +1,6 @@
 """A run's MLflow log, written on a thread of its own so that it overlaps the work."""
 
 import logging
-import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -28,7 +27,7 @@ class Logbook:
     """The first failure ends the log and goes into `status`. It never ends the run."""
 
     def __init__(self, plan: Plan, folder: Folder, uri: str, status: Status) -> None:
-        self._plan, self._uri, self._status = plan, uri, status
+        self._plan, self._status = plan, status
         job = plan.job.model_dump(mode="json", exclude_none=True)
         key = fingerprint((job, plan.digests, plan.labels, plan.truth, plan.fold.tolist()))
         self._tracker = Tracker(uri, folder, job, key)
@@ -51,13 +50,6 @@ class Logbook:
         self._entries.put(None)
         self._written.wait(_PARTING_SECONDS)
 
-    def _start(self) -> None:
-        link = self._tracker.start()
-        # Inside a cluster the server may go by a name that no browser knows.
-        if public := os.environ.get("PDFPROJ_MLFLOW_LINK"):
-            link = link.replace(without_credentials(self._uri), public.rstrip("/"), 1)
-        self._status.mlflow = link
-
     def _log_branch(self, view: View, stacks: Sequence[Piece]) -> None:
         named = {name: stacks[index] for name, index in _training_sets(self._plan).items()}
         parameters = {**vars(view.branch), "form": view.form}
@@ -66,7 +58,7 @@ class Logbook:
     def _write(self) -> None:
         try:
             with mlflow_environment():
-                self._start()
+                self._status.mlflow = self._tracker.start()
                 while (entry := self._entries.get()) and not self._outcome:
                     entry()
                 if self._outcome:

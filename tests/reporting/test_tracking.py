@@ -212,6 +212,11 @@ def test_a_changed_key_or_a_deleted_run_gives_a_new_run(moved):
     assert not any(moved.runs.parent.parent.glob("mlruns"))
 
 
+def test_a_long_name_is_cut_to_fit_every_database(moved):
+    Tracker(moved.uri, Folder(str(moved.folder)), {"name": "x" * 501}, "long").start()
+    assert moved.contents()[0][0].info.run_name == "x" * 230
+
+
 def test_a_store_that_is_replaced_while_the_process_lives_takes_the_log(moved):
     moved.contents()  # leaves connections in MLflow's pool
     database = moved.runs / "mlflow.db"
@@ -283,7 +288,7 @@ def test_ui_refuses_a_file_that_is_no_store(tmp_path, capsys):
     assert "cannot be used as an MLflow store" in capsys.readouterr().err
 
 
-def test_ui_shows_a_moved_store_and_takes_a_log(moved, ui, page, capsys):
+def test_ui_shows_a_moved_store_and_takes_a_log(moved, ui, page, capsys, monkeypatch):
     with ui(moved.runs.parent) as link:
         address = link.partition("/#")[0]
         assert address.startswith("http://127.0.0.1:")
@@ -299,6 +304,8 @@ def test_ui_shows_a_moved_store_and_takes_a_log(moved, ui, page, capsys):
         parent = served.assert_one_whole_log().info
         page_path = f"experiments/{parent.experiment_id}/runs/{parent.run_id}"
         assert links == {f"{address}/#/{page_path}?workflowType=machine_learning"}
+        monkeypatch.setenv("PDFPROJ_MLFLOW_LINK", "http://localhost:5000/")
+        assert served.log().startswith(f"http://localhost:5000/#/{page_path}?")
         assert capsys.readouterr().out == ""
         with pytest.raises(RunError, match="as MLflow does"):
             check_tracking(f"{address}/elsewhere")
