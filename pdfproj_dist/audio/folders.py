@@ -31,13 +31,18 @@ def read_label_folders(root: str) -> list[Clip]:
     """The clips of a folder that has one subfolder for each label."""
     clips: list[Clip] = []
     problems: list[str] = []
+    loose: list[str] = []
     for name, is_folder in _entries(root):
         path = locations.join(root, name)
         if is_folder:
             if not (_loops_back(path, (root,)) or _holds_only_results(path)):
                 clips += [Clip(file, name) for file in audio_below(path, problems, (root,))]
         elif _is_audio(path, problems):
-            problems.append(f"{path}: has no label, as it is not in a subfolder. {_LAYOUT}")
+            loose.append(path)
+    if loose and not clips:
+        problems.append(f"{root}: its audio, such as {loose[0]}, is in no subfolder. {_LAYOUT}")
+    else:
+        problems += [f"{path}: has no label, as it is in no subfolder. {_LAYOUT}" for path in loose]
     labels = {clip.label.lower() for clip in clips}
     if len(labels) > 1 and labels <= _SPLIT_NAMES:
         problems.append(
@@ -47,7 +52,7 @@ def read_label_folders(root: str) -> list[Clip]:
     if not clips and not problems:
         problems.append(f"{root}: holds no audio. {_LAYOUT}")
     if problems:
-        raise InputError(*problems)
+        raise InputError(*sorted(problems))
     return clips
 
 

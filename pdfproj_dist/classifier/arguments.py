@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdfproj_dist.audio.decoding import check_waveform, decode
+from pdfproj_dist.audio.decoding import decode
+from pdfproj_dist.audio.waveforms import check_waveform
 from pdfproj_dist.classifier.model import Sound
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.limits import MAX_CHANNELS

@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pdfproj_dist import limits
 from pdfproj_dist.audio.conditioning import working_rate
-from pdfproj_dist.audio.decoding import read_header, stream_waveform
+from pdfproj_dist.audio.decoding import read_header
+from pdfproj_dist.audio.waveforms import stream_waveform
 from pdfproj_dist.classifier.arguments import Clips, as_list, is_path, known_rate, read_sounds
 from pdfproj_dist.classifier.detection import Event, detect, detect_in_file
 from pdfproj_dist.classifier.files import read_model, write_model

@@ -9,9 +9,10 @@ import pytest
 import soundfile
 
 from pdfproj_dist.audio.clips import Clip
-from pdfproj_dist.audio.decoding import check_waveform, decode, read_header, stream
+from pdfproj_dist.audio.decoding import decode, read_header, stream
 from pdfproj_dist.audio.inspection import digest, header_problems, inspect_clips
 from pdfproj_dist.audio.sources import find_audio
+from pdfproj_dist.audio.waveforms import check_waveform
 from pdfproj_dist.errors import InputError
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"

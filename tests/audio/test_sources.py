@@ -73,6 +73,12 @@ def test_audio_that_would_be_lost_is_refused_at_once(tmp_path):
     assert named == [str(tmp_path / name) for name in ("a/y.wma", "b", "loose.wav", "unmounted")]
 
 
+def test_a_folder_of_one_labels_files_gets_one_message(tmp_path):
+    touch(tmp_path, "x.wav", "y.wav", "z.wav")
+    (problem,) = problems_of(tmp_path)
+    assert "subfolder" in problem
+
+
 def test_things_that_are_not_sources(tmp_path):
     assert "no audio" in problems_of(tmp_path)[0]
     assert "not found" in problems_of(tmp_path / "missing")[0]
