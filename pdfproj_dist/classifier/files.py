@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +39,7 @@ _DESCRIPTION = TypeAdapter(_Description)
 
 
 def model_files(model: Model) -> dict[str, bytes]:
-    """The files by name, in the order in which to write them."""
+    """The files by name."""
     parts: dict[str, Any] = {
         **{f"hmms.{v.name}": each for v, each in zip(model.design.views, model.hmms, strict=True)},
         **{
@@ -73,6 +74,7 @@ def write_model(model: Model, location: str) -> None:
 
 def read_model(location: str) -> Model:
     """The model in a folder, or in the run whose folder this is."""
+    location = os.path.expanduser(location)  # as writing does
     if locations.is_folder(inner := locations.join(location, "model")):
         location = inner
     contents = {}

@@ -4,7 +4,6 @@ Tasks fill the arrays a whole chunk at a time. The group's own metadata is writt
 store does not open until it is complete.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ import zarr
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.storage.folder import Folder
-from pdfproj_dist.storage.schema import store_files
+from pdfproj_dist.storage.schema import ZARR_FORMAT, store_files, zarr_store
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,21 +39,22 @@ class FeatureArray:
 
     def is_current(self) -> bool:
         try:
-            return json.loads(self.store.read(f"{self.name}/.zattrs")).get("key") == self.key
-        except (FileNotFoundError, ValueError):
+            self._open("r")
+        except (FileNotFoundError, ValueError, RunError):
             return False
+        return True
 
     def create(self) -> None:
         branch = self.branch
         self.store.remove([f"{self.name}/.zattrs", self.name])
         zarr.create_array(
-            (self.store / self.name).location,
+            zarr_store(self.store / self.name),
             shape=(self.total_samples // branch.shift, branch.dimension),
             chunks=(self.chunk_samples // branch.shift, branch.dimension),
             dtype=np.float32,
             fill_value=np.nan,
             compressors=None,  # it saves little here, for three times the time
-            zarr_format=2,
+            zarr_format=ZARR_FORMAT,
             attributes={
                 "_ARRAY_DIMENSIONS": [f"segment_{branch.segment}", f"feature_{self.name}"],
                 "key": self.key,
@@ -83,7 +83,8 @@ class FeatureArray:
         return features
 
     def _open(self, mode: str) -> zarr.Array:
-        array = zarr.open_array((self.store / self.name).location, mode=mode, zarr_format=2)
+        store = zarr_store(self.store / self.name)
+        array = zarr.open_array(store, mode=mode, zarr_format=ZARR_FORMAT)
         if array.attrs.get("key") != self.key:  # a task that outlived its run
             raise RunError(f"{self.store.location}: another job has taken over this folder.")
         return array

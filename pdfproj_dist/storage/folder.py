@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from pdfproj_dist.audio import locations
 
+SYSTEM_OPTIONS = {"use_listings_cache": False}  # other machines write here too
 _STAGING = ".staged"
 _REQUESTS_AT_ONCE = 8
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -28,7 +29,7 @@ class Folder:
 
     @property
     def is_local(self) -> bool:
-        return "file" in self.system.protocol
+        return self.system.protocol == ("file", "local")
 
     @property
     def system(self) -> Any:
@@ -44,15 +45,18 @@ class Folder:
             from fsspec import url_to_fs
 
             locations.refuse_credentials(self.location)
-            # Other machines write here too, so no listing is remembered.
-            system, root = url_to_fs(self.location, use_listings_cache=False)
+            system, root = url_to_fs(self.location, **SYSTEM_OPTIONS)
             return system, root.rstrip("/")
         from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
         return LocalFileSystem(), make_path_posix(self.location)
 
     def exists(self, name: str) -> bool:
-        return self.system.exists(self.path(name))
+        try:
+            self.system.info(self.path(name))  # fsspec's `exists` takes any failure for absence
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
 
     def absent_folders(self) -> list[Path]:
         """The local folders that a write would create, innermost first."""
@@ -109,13 +113,14 @@ class Folder:
             raise
 
     def create(self, name: str, content: bytes) -> None:
-        """Write a file that must not exist yet, or raise FileExistsError."""
+        """Write a new file. Raises FileExistsError if one with other content is there."""
         try:
             self.system.pipe_file(self.path(name), content, mode="create")
         except OSError as error:
-            if self.exists(name):  # s3fs reports a failed condition as an invalid argument
+            if not self.exists(name):  # s3fs may report a failed condition as an invalid argument
+                raise
+            if self.read(name) != content:  # or else a retry met this write's own first attempt
                 raise FileExistsError(self.path(name)) from error
-            raise
 
     def remove(self, names: Iterable[str]) -> None:
         """Remove these files or folders, where they exist: in order, unless they are a set.

@@ -43,6 +43,7 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
                 yield confirm
             except BaseException:
                 with suppress(Exception):
+                    confirm()  # or else these files are another run's
                     if is_new and not folder.exists(STATUS):
                         folder.remove([AUDIO, IDENTITY, *filter(_is_lock, folder.names())])
                 raise
@@ -58,6 +59,11 @@ def _is_lock(name: str) -> bool:
 
 def _check_usable(folder: Folder) -> None:
     """Refuse a folder that holds anything but a run which this release can continue."""
+    if "::" in folder.location:  # a cache would hide other machines' writes, and the lock
+        raise InputError(
+            f"{folder.location}: xarray takes `::` for a chain of file systems, which cannot hold "
+            "a run. Give a folder without it with --out."
+        )
     if file := folder.file_in_the_way():
         raise InputError(f"{file}: is a file. Give a new or empty folder with --out.")
     names = {name for name in folder.names() if not _is_lock(name)}

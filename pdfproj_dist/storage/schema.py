@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pdfproj_dist.storage.folder import SYSTEM_OPTIONS, Folder
+
 if TYPE_CHECKING:
     import xarray as xr
+    from zarr.abc.store import Store
 
 STORE_FORMAT = 1
 # The one Zarr format that xarray opens with no options and no warning.
@@ -62,6 +65,15 @@ def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> "
     return dataset.set_coords([name for name in values if VARIABLES[name].is_coordinate])
 
 
+def zarr_store(folder: Folder) -> "Store":
+    """Given a string, Zarr reads `?`, `#` and `::` as parts of a URL, and remembers listings."""
+    from zarr.storage import FsspecStore, LocalStore
+
+    if folder.is_local:
+        return LocalStore(folder.path())
+    return FsspecStore.from_url(folder.location, SYSTEM_OPTIONS)
+
+
 @contextmanager
 def store_files(
     dataset: "xr.Dataset", beside: Mapping[str, bytes] | None = None
@@ -82,7 +94,7 @@ def store_files(
         for name, content in (beside or {}).items():
             (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_bytes(content)
-        zarr.consolidate_metadata(root, zarr_format=2)
+        zarr.consolidate_metadata(root, zarr_format=ZARR_FORMAT)
         yield {
             path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()
         }
