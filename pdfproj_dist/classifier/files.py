@@ -21,6 +21,7 @@ from pdfproj_dist.decision.rules import Calibration
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm, kept_entries
+from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.folder import Folder
 
 MODEL_FORMAT = 1
@@ -69,7 +70,8 @@ def write_model(model: Model, location: str) -> None:
     folder = Folder(location)
     if set(folder.names()) - {DESCRIPTION, ARRAYS}:
         raise InputError(f"{location}: holds something other than a model. Choose another folder.")
-    folder.replace(model_files(model), seals=[DESCRIPTION])
+    replacing.settle(folder, [DESCRIPTION])
+    replacing.replace(folder, model_files(model), [DESCRIPTION])
 
 
 def read_model(location: str) -> Model:

@@ -13,6 +13,7 @@ import zarr
 
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.projection.branch import Branch
+from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.schema import ZARR_FORMAT, store_files, zarr_store
 
@@ -71,16 +72,29 @@ class FeatureArray:
         breaks = np.flatnonzero(starts[1:] != ends[:-1])
         firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
         shift = self.branch.shift
-        runs = [
-            np.asarray(array[a // shift : b // shift]) for a, b in zip(firsts, lasts, strict=True)
-        ]
+        try:
+            runs = [
+                np.asarray(array[a // shift : b // shift])
+                for a, b in zip(firsts, lasts, strict=True)
+            ]
+        except ValueError as error:  # Zarr's word for a chunk of the wrong size
+            self._remove_short_chunks(array)
+            raise self._lost_chunk() from error
         features = runs[0] if len(runs) == 1 else np.concatenate(runs)
         if np.isnan(features[:, 0]).any():
-            raise RunError(
-                f"{self.store.location}: a chunk of {self.name} has gone. "
-                "Run the same command again to recompute it."
-            )
+            raise self._lost_chunk()
         return features
+
+    def _remove_short_chunks(self, array: zarr.Array) -> None:
+        folder, whole = self.store / self.name, np.prod(array.chunks) * array.dtype.itemsize
+        sizes = folder.sizes().items()
+        folder.remove({name for name, size in sizes if name.endswith(".0") and size != whole})
+
+    def _lost_chunk(self) -> RunError:
+        return RunError(
+            f"{self.store.location}: a chunk of {self.name} is missing or damaged. "
+            "Run the same command again to recompute it."
+        )
 
     def _open(self, mode: str) -> zarr.Array:
         store = zarr_store(self.store / self.name)
@@ -97,10 +111,7 @@ def unseal(store: Folder) -> None:
 def seal(store: Folder, arrays: Sequence[FeatureArray], per_clip: "xr.Dataset") -> None:
     """Add the variables that describe clips and branches, and make the store open."""
     metadata = [f"{array.name}/{file}" for array in arrays for file in (".zarray", ".zattrs")]
-    kept = {array.name for array in arrays}
     with store_files(per_clip, {name: store.read(name) for name in metadata}) as files:
-        store.replace(
-            {name: content for name, content in files.items() if name not in metadata},
-            _SEALS,
-            obsolete=[name for name in store.names() if name not in kept],
-        )
+        new = {name: content for name, content in files.items() if name not in metadata}
+        replacing.replace(store, new, _SEALS)
+    store.remove(set(store.names()) - {name.partition("/")[0] for name in files})

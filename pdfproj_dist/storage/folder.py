@@ -3,7 +3,7 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from typing import IO, Any
 from pdfproj_dist.audio import locations
 
 SYSTEM_OPTIONS = {"use_listings_cache": False}  # other machines write here too
-_STAGING = ".staged"
+STAGING = ".staged-"
+PARTIAL = ".partial"  # ends the name of a file that is being written, by Zarr too
 _REQUESTS_AT_ONCE = 8
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -73,7 +74,11 @@ class Folder:
     def names(self) -> list[str]:
         """The entries directly inside, without what a file manager or an unfinished write left."""
         entries = self._entries()
-        return [name for name in entries if name not in _CLUTTER and not name.startswith(_STAGING)]
+        return [name for name in entries if name not in _CLUTTER and not name.startswith(STAGING)]
+
+    def staged(self) -> list[str]:
+        """The subfolders that hold files on their way in."""
+        return [name for name in self._entries() if name.startswith(STAGING)]
 
     def _entries(self) -> list[str]:
         root = self.path()
@@ -85,8 +90,13 @@ class Folder:
 
     def files(self) -> set[str]:
         """Every file below, by relative path."""
-        skipped = len(self.path()) + 1
-        return {path[skipped:] for path in self.system.find(self.path()) if path[skipped:]}
+        return set(self.sizes())
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes in every file below, by relative path."""
+        root = self.path()
+        found = self.system.find(root, detail=True).items()
+        return {name: info["size"] for path, info in found if (name := path[len(root) + 1 :])}
 
     def open(self, name: str) -> IO[bytes]:
         if self.is_local:
@@ -96,16 +106,20 @@ class Folder:
     def read(self, name: str) -> bytes:
         return self.system.cat_file(self.path(name))
 
-    def write(self, name: str, content: bytes | memoryview) -> None:
+    def write(self, name: str, content: bytes | memoryview, durable: bool = False) -> None:
+        """A `durable` file outlasts a power cut, for the price of a wait."""
         path = self.path(name)
         if not self.is_local:  # an object store shows no half-written object
             self.system.pipe_file(path, bytes(content))
             return
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
+        partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
         try:
             with open(partial, "wb") as file:
                 file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             os.replace(partial, path)
         except BaseException:
             with suppress(FileNotFoundError):
@@ -132,43 +146,17 @@ class Folder:
             with suppress(FileNotFoundError):
                 if self.is_local:
                     self.system.rm(self.path(name), recursive=True)
-                else:
-                    self._each(self.system.rm_file, set(self.system.find(self.path(name))))
+                else:  # `rm` would expand patterns, and pass over the keys that S3 refuses
+                    overlapped(self.system.rm_file, self.system.find(self.path(name)))
 
-        self._each(remove_one, names)
-
-    def replace(
-        self,
-        files: Mapping[str, bytes | Path],
-        seals: Collection[str],
-        obsolete: Iterable[str] = (),
-    ) -> None:
-        """Put a set of files in place of an earlier set.
-
-        All are written elsewhere first, so a full disk leaves the earlier set whole. The `seals`,
-        by which readers recognise a finished set, go first and come back last, in their order.
-        """
-        own = f"{_STAGING}-{uuid.uuid4().hex[:8]}"  # a task may outlive its run, and clean up late
-        staging = self / own
-        move = os.renames if self.is_local else self.system.cp_file
-        self.remove(name for name in self._entries() if name.startswith(_STAGING))
-        try:
-            self._each(lambda name: staging.write(name, _content(files[name])), set(files))
-            self.remove([*reversed(list(seals)), *obsolete])
-            for names in (set(files).difference(seals), list(seals)):
-                self._each(lambda name: move(staging.path(name), self.path(name)), names)
-        finally:
-            self.remove([own])
-
-    def _each(self, action: Callable[[str], object], names: Iterable[str]) -> None:
-        """A set has no order to keep, so its requests to a remote store overlap."""
-        if self.is_local or not isinstance(names, Set):
-            for name in names:
-                action(name)
+        if isinstance(names, Set) and not self.is_local:
+            overlapped(remove_one, names)
         else:
-            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-                list(pool.map(action, names))
+            for name in names:
+                remove_one(name)
 
 
-def _content(file: bytes | Path) -> bytes:
-    return file if isinstance(file, bytes) else file.read_bytes()
+def overlapped(action: Callable[[str], object], names: Iterable[str]) -> None:
+    """For actions that mostly wait, and have no order to keep."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        list(pool.map(action, names))

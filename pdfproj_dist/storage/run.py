@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pdfproj_dist.audio import locations
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage import replacing
+from pdfproj_dist.storage.folder import PARTIAL, Folder
 from pdfproj_dist.storage.lock import LOCK, locked
 
 RUN_FORMAT = 1
@@ -28,6 +29,7 @@ FEATURES = "features.zarr"
 FIGURES = "figures"
 MODEL = "model"
 WORK = "work"
+_SEALS = (f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY)
 
 
 @contextmanager
@@ -40,6 +42,8 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
             is_new = _identity(folder) is None
             try:
                 run_id(folder)
+                _settle(folder)
+                _remove_torn_files(folder)
                 yield confirm
             except BaseException:
                 with suppress(Exception):
@@ -47,10 +51,27 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
                     if is_new and not folder.exists(STATUS):
                         folder.remove([AUDIO, IDENTITY, *filter(_is_lock, folder.names())])
                 raise
+            with suppress(Exception):  # the results are stored, and the next run tries again
+                confirm()
+                _settle(folder)
     finally:
         with suppress(OSError):  # not empty
             for each in absent:
                 each.rmdir()
+
+
+def _settle(folder: Folder) -> None:
+    """Deal with what killed tasks had staged. The features' seal may be out of date by now."""
+    replacing.settle(folder, _SEALS)
+    (folder / FEATURES).remove((folder / FEATURES).staged())
+
+
+def _remove_torn_files(folder: Folder) -> None:
+    """Pieces and chunks are not flushed to a local disk, so a power cut can leave them empty."""
+    if folder.is_local:
+        for part in (folder / WORK, folder / FEATURES):
+            sizes = part.sizes().items()
+            part.remove(name for name, size in sizes if not size or name.endswith(PARTIAL))
 
 
 def _is_lock(name: str) -> bool:
@@ -67,7 +88,7 @@ def _check_usable(folder: Folder) -> None:
     if file := folder.file_in_the_way():
         raise InputError(f"{file}: is a file. Give a new or empty folder with --out.")
     names = {name for name in folder.names() if not _is_lock(name)}
-    names -= {name for name in names if name.startswith(IDENTITY) and name.endswith(".partial")}
+    names -= {name for name in names if name.startswith(IDENTITY) and name.endswith(PARTIAL)}
     if names and _identity(folder) is None:
         raise InputError(
             f"{folder.location}: holds something other than a run ({min(names)}), and is left "
@@ -79,7 +100,7 @@ def run_id(folder: Folder) -> str:
     """What names this folder's runs wherever it is moved. Marks an empty folder as a run's."""
     if (identity := _identity(folder)) is None:
         identity = {"pdfproj_format": RUN_FORMAT, "id": uuid.uuid4().hex}
-        folder.write(IDENTITY, json.dumps(identity).encode())
+        folder.write(IDENTITY, json.dumps(identity).encode(), durable=True)
     return identity["id"]
 
 
@@ -103,8 +124,7 @@ def read_summary(folder: Folder) -> dict:
 
 def publish(folder: Folder, files: Mapping[str, bytes | Path]) -> None:
     """Put a run's results in place of any earlier ones. SUMMARY says that they are all there."""
-    seals = [f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY]
-    folder.replace(files, seals, obsolete=[CUBE, FIGURES])
+    replacing.replace(folder, files, _SEALS)
 
 
 def folder_at(location: str | os.PathLike) -> Folder:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 STORE_FORMAT = 1
 # The one Zarr format that xarray opens with no options and no warning.
-ZARR_FORMAT = 2
+ZARR_FORMAT: Final = 2
 _CHUNK_VALUES = 1 << 18
 
 

@@ -6,6 +6,7 @@ import pytest
 from service.processes import wait_for
 
 from pdfproj_dist import InputError, RunError
+from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.lease import Lease
 from pdfproj_dist.storage.lock import LOCK, locked
@@ -31,13 +32,12 @@ def test_a_dead_holder_does_not_block_and_cannot_return(folder):
     assert (dead.is_lost, successor.is_lost) == (True, False)
 
 
-def test_a_holder_learns_that_it_was_replaced(folder):
-    def has_learnt():
-        try:
-            confirm()
-        except RunError:
-            return True
+def test_a_holder_learns_that_it_was_replaced_and_removes_nothing(folder):
+    def hold():
+        with run.claimed(folder) as confirm:
+            wait_for(Lease(folder, LOCK, expiry_seconds=0).acquire)
+            wait_for(confirm)
 
-    with locked(folder) as confirm:
-        wait_for(Lease(folder, LOCK, expiry_seconds=0).acquire)
-        wait_for(has_learnt)
+    with pytest.raises(RunError, match="taken over"):
+        hold()
+    assert folder.files() >= {run.IDENTITY, f"{LOCK}-2"}
