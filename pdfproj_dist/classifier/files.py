@@ -23,6 +23,7 @@ from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm, kept_entries
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.storage.formats import refuse_later_format
 
 MODEL_FORMAT = 1
 DESCRIPTION, ARRAYS = "model.json", "arrays.npz"
@@ -84,11 +85,8 @@ def read_model(location: str) -> Model:
         with locations.open_binary(locations.join(location, name)) as file:
             contents[name] = file.read()
     try:
-        if (found := json.loads(contents[DESCRIPTION])["format"]) > MODEL_FORMAT:
-            raise InputError(
-                f"{location}: the model has format {found}, and this release reads up to "
-                f"{MODEL_FORMAT}. Upgrade pdfproj."
-            )
+        found = json.loads(contents[DESCRIPTION])["format"]
+        refuse_later_format(location, "model", found, MODEL_FORMAT)
         description = _DESCRIPTION.validate_json(contents[DESCRIPTION])
         if hashlib.sha256(contents[ARRAYS]).hexdigest() != description.arrays_sha256:
             raise ValueError(f"{ARRAYS} does not match its checksum")

@@ -15,7 +15,7 @@ from pdfproj_dist.pipeline.deciding import Likelihoods
 from pdfproj_dist.pipeline.extraction import decode_unchanged
 from pdfproj_dist.pipeline.modelling import Arrays, load_hmm
 from pdfproj_dist.pipeline.plan import Plan
-from pdfproj_dist.pipeline.results import Findings, branch_values, clip_values
+from pdfproj_dist.pipeline.results import Findings, branch_values, clip_values, log_j_of
 from pdfproj_dist.storage import features, run
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece, Series
@@ -67,11 +67,10 @@ def seal_features(
     to: Destination, arrays: Sequence[features.FeatureArray], series: Sequence[Series]
 ) -> None:
     plan, branches = to.plan, to.plan.design.branches
-    clips = np.arange(len(plan.clips))
     values = {
-        "log_j": np.column_stack([each.select(clips, "log_j").load() for each in series]),
+        "log_j": log_j_of(series, plan),
         "n_segments": plan.n_samples[:, None] // [branch.shift for branch in branches],
-        **clip_values(plan, clips),
+        **clip_values(plan, np.arange(len(plan.clips))),
         **branch_values([branch.name for branch in branches], branches),
     }
     attributes = {"synthetic": plan.is_synthetic, "sample_rate": plan.design.sample_rate}

@@ -66,6 +66,12 @@ def clip_values(plan: Plan, clips: np.ndarray) -> dict[str, Any]:
     }
 
 
+def log_j_of(series: Sequence[Series], plan: Plan) -> np.ndarray:
+    """All clips × the branches whose features these are."""
+    clips = np.arange(len(plan.clips))
+    return np.column_stack([each.select(clips, "log_j").load() for each in series])
+
+
 def branch_values(names: Sequence[str], branches: Sequence[Branch]) -> dict[str, Any]:
     keys = ("kind", "segment", "size")
     return {"branch": names, **{key: [getattr(each, key) for each in branches] for key in keys}}
@@ -122,25 +128,32 @@ class Findings:
             "curves": _curves(design, self.curves.load(), searched),
             "choices": self._choices(plan, searched),
         }
-
-        log_j = {
-            branch: series.select(np.arange(len(plan.clips)), "log_j").load()[clips]
-            for branch, series in zip(design.branches, self.features, strict=True)
-        }
-        values = {
-            "log_likelihood": cube,
-            "log_j": np.column_stack([log_j[view.branch] for view in design.views]),
-            "predicted": np.array(plan.labels, object)[predictions[headline]],
-            **({} if probability is None else {"probability": probability}),
-            "label": plan.labels,
-            **clip_values(plan, clips),
-            **branch_values([v.name for v in design.views], [v.branch for v in design.views]),
-            "form": [view.form for view in design.views],
-        }
         attributes = {
             key: summary[key] for key in ("name", "synthetic", "sample_rate", "annealing")
         }
+        values = self._cube_values(plan, cube, clips, predictions[headline], probability)
         return build_dataset(values, attributes), summary
+
+    def _cube_values(
+        self,
+        plan: Plan,
+        cube: np.ndarray,
+        clips: np.ndarray,
+        predicted: np.ndarray,
+        probability: np.ndarray | None,
+    ) -> dict[str, Any]:
+        views = plan.design.views
+        columns = [plan.design.branches.index(view.branch) for view in views]
+        return {
+            "log_likelihood": cube,
+            "log_j": log_j_of(self.features, plan)[np.ix_(clips, columns)],
+            "predicted": np.array(plan.labels, object)[predicted],
+            **({} if probability is None else {"probability": probability}),
+            "label": plan.labels,
+            **clip_values(plan, clips),
+            **branch_values([view.name for view in views], [view.branch for view in views]),
+            "form": [view.form for view in views],
+        }
 
     def _predictions(
         self, plan: Plan, cube: np.ndarray, clips: np.ndarray, searched: Mapping[str, np.ndarray]

@@ -12,6 +12,7 @@ from pdfproj_dist.audio import locations
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.folder import PARTIAL, Folder
+from pdfproj_dist.storage.formats import refuse_later_format
 from pdfproj_dist.storage.lock import LOCK, locked
 
 RUN_FORMAT = 1
@@ -110,11 +111,7 @@ def _identity(folder: Folder) -> dict | None:
         found = identity["pdfproj_format"]
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
-    if found > RUN_FORMAT:
-        raise InputError(
-            f"{folder.location}: the run has format {found}, and this release reads up to "
-            f"{RUN_FORMAT}. Upgrade pdfproj."
-        )
+    refuse_later_format(folder.location, "run", found, RUN_FORMAT)
     return identity
 
 
