@@ -1,6 +1,5 @@
 """The graph's last tasks, which write what users open."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -84,7 +83,7 @@ def publish(to: Destination, findings: Findings, model: Piece) -> None:
     files = {
         **report_files(cube, summary),
         run.JOB: to.plan.job.as_toml().encode(),
-        run.SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
+        run.SUMMARY: run.summary_file(summary),
         **{f"{run.MODEL}/{name}": array.tobytes() for name, array in model.load().items()},
     }
     with store_files(cube) as stored:

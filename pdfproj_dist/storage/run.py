@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pdfproj_dist.audio import locations
 from pdfproj_dist.errors import InputError
@@ -113,6 +114,11 @@ def _identity(folder: Folder) -> dict | None:
         return None
     refuse_later_format(folder.location, "run", found, RUN_FORMAT)
     return identity
+
+
+def summary_file(summary: Mapping[str, Any]) -> bytes:
+    """Notes may name a file whose name is not UTF-8. Python's escape for that is JSON's too."""
+    return json.dumps(summary, indent=1, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def read_summary(folder: Folder) -> dict:

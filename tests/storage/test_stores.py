@@ -87,3 +87,9 @@ def test_an_earlier_listing_hides_no_chunk(s3_folder):
     assert zarr.open_array(zarr_store(array.store / array.name), mode="r").nchunks_initialized == 1
     array.store.write(array.chunk_file(1), chunk)  # as another machine would
     np.testing.assert_array_equal(read(array), ROWS)
+
+
+def test_a_summary_can_name_a_file_that_is_not_utf_8(local):
+    summary = {"notes": ["é and caf\udce9.wav"]}
+    local.write(run.SUMMARY, run.summary_file(summary))
+    assert run.read_summary(local) == summary
