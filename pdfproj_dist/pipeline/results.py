@@ -143,7 +143,7 @@ class Findings:
         probability: np.ndarray | None,
     ) -> dict[str, Any]:
         views = plan.design.views
-        columns = [plan.design.branches.index(view.branch) for view in views]
+        columns = np.array([plan.design.branches.index(view.branch) for view in views])
         return {
             "log_likelihood": cube,
             "log_j": log_j_of(self.features, plan)[np.ix_(clips, columns)],
