@@ -10,7 +10,7 @@ import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pdfproj_dist.decision.calibration import reliability
-from pdfproj_dist.errors import InputError
+from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.reporting import diagnosis, figures
 from pdfproj_dist.reporting.accessor import CubeAccessor
 from pdfproj_dist.reporting.excerpts import LONGEST_SECONDS, Excerpt, excerpt_of
@@ -119,5 +119,5 @@ def _gallery(
 def _excerpt(mistake: diagnosis.Mistake) -> Excerpt | None:
     try:
         return excerpt_of(mistake.path, mistake.start, mistake.end)
-    except InputError:  # the results stand without it
+    except (InputError, RunError):  # the results stand without it
         return None
