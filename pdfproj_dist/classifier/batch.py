@@ -10,7 +10,7 @@ from pdfproj_dist.audio.decoding import decode
 from pdfproj_dist.audio.inspection import header_problems, problems_found_quickly
 from pdfproj_dist.classifier.bandwidth import check_rate
 from pdfproj_dist.classifier.model import Model, Sound, Verdicts
-from pdfproj_dist.decision.calibration import calibration_error, count_errors
+from pdfproj_dist.decision.metrics import calibration_error, count_errors
 from pdfproj_dist.errors import InputError
 
 

@@ -14,7 +14,7 @@ from pdfproj_dist.audio import locations
 from pdfproj_dist.classifier.bandwidth import BandPrior
 from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.habits import Habits, voice
-from pdfproj_dist.classifier.model import Model
+from pdfproj_dist.classifier.model import Label, Model
 from pdfproj_dist.decision.novelty import Novelty
 from pdfproj_dist.decision.ridge import REGRESSIONS, Ridge
 from pdfproj_dist.decision.rules import Calibration
@@ -32,7 +32,7 @@ DESCRIPTION, ARRAYS = "model.json", "arrays.npz"
 @dataclass(frozen=True)
 class _Description:
     format: int
-    labels: tuple[str | int | float | bool, ...]
+    labels: tuple[Label, ...]
     design: Design
     arrays_sha256: str
 

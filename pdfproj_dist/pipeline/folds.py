@@ -85,6 +85,11 @@ def label_problems(clips: Sequence[Clip], folds: int) -> list[str]:
         "Retype one of them."
         for first, second, *_ in sharing(unicodedata.normalize("NFC", label) for label in labels)
     ]
+    problems += [
+        f"Label {label!a} is not UTF-8 text. Rename its folder."
+        for label in labels
+        if label.encode(errors="replace").decode() != label
+    ]
     problems += _given_fold_problems(clips, given) if given else _scarce_labels(clips, folds)
     return problems
 

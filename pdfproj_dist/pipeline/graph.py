@@ -12,8 +12,8 @@ from pdfproj_dist.classifier.habits import sample_clips
 from pdfproj_dist.decision.baseline import transform_length
 from pdfproj_dist.decision.validation import UNSCORED, Fit, background_clips
 from pdfproj_dist.pipeline import deciding, extraction, modelling, publishing
-from pdfproj_dist.pipeline.deciding import Likelihoods
-from pdfproj_dist.pipeline.extraction import Chunking, Excerpt
+from pdfproj_dist.pipeline.chunks import Chunking, Excerpt
+from pdfproj_dist.pipeline.likelihoods import Likelihoods
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.pipeline.results import Findings, fixed_subsets
 from pdfproj_dist.pipeline.steps import Steps, fingerprint

@@ -10,7 +10,7 @@ from pdfproj_dist.hmm.background import state_statistics, train_background
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.training import Recipe
-from pdfproj_dist.pipeline.extraction import Excerpt
+from pdfproj_dist.pipeline.chunks import Excerpt
 from pdfproj_dist.storage.pieces import Piece
 
 Arrays = dict[str, np.ndarray]

@@ -10,8 +10,8 @@ from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.files import model_files
 from pdfproj_dist.classifier.model import Model
 from pdfproj_dist.decision.ridge import Ridge
-from pdfproj_dist.pipeline.deciding import Likelihoods
 from pdfproj_dist.pipeline.extraction import decode_unchanged
+from pdfproj_dist.pipeline.likelihoods import Likelihoods
 from pdfproj_dist.pipeline.modelling import Arrays, load_hmm
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.pipeline.results import Findings, branch_values, clip_values, log_j_of

@@ -9,7 +9,7 @@ import numpy as np
 from pdfproj_dist import __version__
 from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.decision import rivals
-from pdfproj_dist.decision.calibration import calibration_error, count_errors
+from pdfproj_dist.decision.metrics import calibration_error, count_errors
 from pdfproj_dist.decision.mixture import (
     ANNEALING_GRID,
     branch_errors,
@@ -17,7 +17,7 @@ from pdfproj_dist.decision.mixture import (
     total_likelihoods,
 )
 from pdfproj_dist.decision.rivals import Rival
-from pdfproj_dist.pipeline.deciding import Likelihoods, held_out_cube, rows_in
+from pdfproj_dist.pipeline.likelihoods import Likelihoods, held_out_cube, rows_in
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.projection.tables import PAPER_SUBSET

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from pdfproj_dist.audio import locations
 from pdfproj_dist.decision import mixture
-from pdfproj_dist.decision.calibration import count_errors
+from pdfproj_dist.decision.metrics import count_errors
 from pdfproj_dist.decision.mixture import ANNEALING_GRID, PAPER_ANNEALING
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
-from pdfproj_dist.storage.schema import STORE_FORMAT, VARIABLES, ZARR_FORMAT
+from pdfproj_dist.storage.formats import refuse_later_format
+from pdfproj_dist.storage.schema import STORE_FORMAT, VARIABLES, ZARR_FORMAT, zarr_store
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,12 +35,8 @@ def open_cube(run_or_store: str | os.PathLike) -> xr.Dataset:
             store /= run.CUBE
         cube = xr.Dataset()
         if store.exists(".zmetadata"):
-            cube = xr.open_zarr(store.location, chunks=None, zarr_format=ZARR_FORMAT)
-    if (found := cube.attrs.get("pdfproj_format", 0)) > STORE_FORMAT:
-        raise InputError(
-            f"{store.location}: the cube has format {found}, and this release reads up to "
-            f"{STORE_FORMAT}. Upgrade pdfproj."
-        )
+            cube = xr.open_zarr(zarr_store(store), chunks=None, zarr_format=ZARR_FORMAT)
+    refuse_later_format(store.location, "cube", cube.attrs.get("pdfproj_format", 0), STORE_FORMAT)
     if "log_likelihood" not in cube:
         raise InputError(f"{store.location}: holds no finished cube. Give a finished run's folder.")
     return cube

@@ -31,6 +31,11 @@ FEATURES = "features.zarr"
 FIGURES = "figures"
 MODEL = "model"
 WORK = "work"
+# A run replaces these folders whole.
+_OWN_FILES = {
+    MODEL: r"model\.json|arrays\.npz",
+    FIGURES: r"(branches|error_against_l|calibration|confusion)\.svg|confusion\.json",
+}
 _SEALS = (f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY)
 
 
@@ -96,6 +101,13 @@ def _check_usable(folder: Folder) -> None:
             f"{folder.location}: holds something other than a run ({min(names)}), and is left "
             "as it is. Give a new or empty folder with --out."
         )
+    if foreign := [
+        f"{folder.location}/{part}/{name}: would be lost when this run replaces {part}/. Move it."
+        for part, own in _OWN_FILES.items()
+        for name in (folder / part).names()
+        if not (name.startswith(".") or re.fullmatch(own, name))
+    ]:
+        raise InputError(*foreign)
 
 
 def run_id(folder: Folder) -> str:

@@ -6,7 +6,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge as ReferenceRidge
 
-from pdfproj_dist.decision import calibration, mixture, ridge
+from pdfproj_dist.decision import calibration, metrics, mixture, ridge
 from pdfproj_dist.decision.descriptors import describe, descriptor_sizes
 from pdfproj_dist.decision.evidence import Evidence
 from pdfproj_dist.decision.rules import Calibration, Rule
@@ -74,8 +74,8 @@ def test_stacking_calibrates_and_ignores_noise():
     experts = np.stack([random.standard_normal(logits.shape), 10 * logits], axis=2)
     weights = calibration.stack(experts, truth)
     np.testing.assert_allclose(weights, [0, 0.1], atol=0.02)
-    assert calibration.calibration_error(softmax(experts @ weights, axis=1), truth) < 0.03
-    assert calibration.calibration_error(softmax(10 * logits, axis=1), truth) > 0.2
+    assert metrics.calibration_error(softmax(experts @ weights, axis=1), truth) < 0.03
+    assert metrics.calibration_error(softmax(10 * logits, axis=1), truth) > 0.2
 
 
 def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
@@ -86,13 +86,13 @@ def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
     evidence, rule = Evidence(cube, np.ones(len(truth)), logits[..., None] / 50), Rule("fusion")
     assert len(calibration.affordable(*logits.shape)) < labels
     probability = Calibration.fit(rule, evidence, truth).probabilities(rule, evidence)
-    assert calibration.calibration_error(probability, truth) < 0.05
+    assert metrics.calibration_error(probability, truth) < 0.05
 
 
 @pytest.mark.parametrize(("errors", "clips"), [(0, 300), (7, 50), (50, 50)])
 def test_the_interval_is_wilsons(errors, clips):
     expected = binomtest(errors, clips).proportion_ci(method="wilson")
-    assert calibration.error_interval(errors, clips) == pytest.approx(expected, abs=1e-6)
+    assert metrics.error_interval(errors, clips) == pytest.approx(expected, abs=1e-6)
 
 
 def test_ridge_matches_scikit_learn():

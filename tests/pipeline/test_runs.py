@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,10 +13,10 @@ import soundfile
 import xarray as xr
 from scipy.special import logsumexp
 
-from pdfproj_dist import Branch, MixtureClassifier, load_model, run_job
+from pdfproj_dist import Branch, InputError, MixtureClassifier, load_model, run_job
 from pdfproj_dist.audio.conditioning import Conditioner
 from pdfproj_dist.decision import validation
-from pdfproj_dist.pipeline import extraction
+from pdfproj_dist.pipeline import chunks
 from pdfproj_dist.projection.segmentation import cut_segments
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -131,7 +132,7 @@ def test_clip_order_and_chunk_size_do_not_matter(run, small_set, tmp_path, monke
     # Unequal clips, so that many span a chunk's edge.
     rows = [row | {"end": 0.05 + 0.012 * i} for i, row in enumerate(rows_of(small_set))]
     first = run(write_manifest(tmp_path / "first.csv", rows), "first")
-    monkeypatch.setattr(extraction, "_CHUNK_SAMPLES", 1)
+    monkeypatch.setattr(chunks, "_CHUNK_SAMPLES", 1)
     second = run(write_manifest(tmp_path / "second.csv", rows[::-1]), "second")
     second = second.isel(clip=slice(None, None, -1))
     assert first.path.values.tolist() == second.path.values.tolist()
@@ -171,6 +172,23 @@ def test_missing_pieces_and_chunks_are_recomputed(run, small_set, tmp_path):
         piece.unlink()
     xr.testing.assert_allclose(run(small_set), first)
     assert np.isfinite(xr.open_zarr(tmp_path / "run/features.zarr").mfcc_768_16).all()
+
+
+def test_a_rerun_deletes_no_file_of_the_users(run, small_set, tmp_path):
+    run(small_set)
+    mine = [tmp_path / "run" / name for name in ("figures/poster.svg", "model/notes.txt")]
+    for file in mine:
+        file.write_text("mine")
+    with pytest.raises(InputError, match=r"notes.txt.*\n.*poster.svg"):
+        run(small_set, seed=1)
+    assert [file.read_text() for file in mine] == ["mine", "mine"]
+
+
+def test_a_label_that_is_not_utf_8_is_refused(run, small_set, tmp_path):
+    source = shutil.copytree(small_set, tmp_path / "sounds")
+    min(source.iterdir()).rename(source / os.fsdecode(b"t\xfcr"))
+    with pytest.raises(InputError, match="not UTF-8"):
+        run(source)
 
 
 def test_the_hmmlearn_engine_agrees_with_ours(run, small_set):

@@ -1,0 +1,37 @@
+"""How often a classifier errs, and how well its probabilities hold."""
+
+from typing import Any
+
+import numpy as np
+
+
+def reliability(
+    probability: np.ndarray, truth: np.ndarray, bins: int = 10
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each occupied bin of confidence: its clips, mean confidence and accuracy."""
+    confidence, right = probability.max(axis=1), probability.argmax(axis=1) == truth
+    _, member, clips = np.unique(
+        np.minimum(confidence * bins, bins - 1).astype(int), return_inverse=True, return_counts=True
+    )
+    return clips, np.bincount(member, confidence) / clips, np.bincount(member, right) / clips
+
+
+def calibration_error(probability: np.ndarray, truth: np.ndarray) -> float:
+    """Expected calibration error, over ten equal bins of confidence."""
+    clips, confidence, accuracy = reliability(probability, truth)
+    return float(clips @ abs(confidence - accuracy) / len(truth))
+
+
+def error_interval(errors: int, clips: int) -> tuple[float, float]:
+    """Wilson's 95% interval for an error rate, which takes the clips as independent."""
+    # scipy.stats has it too, but takes half a second to import.
+    z = 1.959964
+    centre = (errors + z * z / 2) / (clips + z * z)
+    half = z * (errors * (clips - errors) / clips + z * z / 4) ** 0.5 / (clips + z * z)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def count_errors(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    errors = int((predicted != truth).sum())
+    interval = error_interval(errors, len(truth))
+    return {"errors": errors, "error_rate": errors / len(truth), "interval": list(interval)}
