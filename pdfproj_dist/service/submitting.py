@@ -8,7 +8,7 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
-from distributed import Client, fire_and_forget, get_worker, worker_client
+from distributed import Client, Reschedule, fire_and_forget, get_worker, worker_client
 from distributed.worker import WORKER_ANY_RUNNING
 
 from pdfproj_dist.errors import InputError, RunError
@@ -58,10 +58,11 @@ def submit_job(
             check_cluster(job, client)
             uri = _tracking_server(tracking_uri, client)
             plan = prepare(job, folder, client)
+            earlier = read_status(folder)
         ticket = uuid.uuid4().hex
         with large_graphs():
             driver = client.submit(
-                partial(_drive_on_worker, plan, folder, uri, ticket),
+                partial(_drive_on_worker, plan, folder, uri, ticket, earlier),
                 key=f"driver-{ticket}",
                 priority=URGENT,
             )
@@ -91,16 +92,24 @@ def _has_started(folder: Folder, ticket: str) -> bool:
     return status is not None and status.ticket == ticket
 
 
-def _drive_on_worker(plan: Plan, folder: Folder, tracking_uri: str, ticket: str) -> None:
+def _drive_on_worker(
+    plan: Plan, folder: Folder, tracking_uri: str, ticket: str, earlier: Status | None
+) -> None:
     """If its worker is lost, Dask starts this again on another, and the job resumes."""
     worker = get_worker()
     with worker_client() as client, ExitStack() as stack:
         confirm_lock = _claim(folder, ticket, stack)
+        # Dask may start this days later, or while the last driver still lives and ends the job.
+        if (found := read_status(folder)) and found != earlier:
+            if found.ticket != ticket:
+                raise RunError(f"{folder.location}: another run has taken over this folder.")
+            if found.state in ("finished", "cancelled"):
+                return
 
         def confirm_duty() -> None:
             confirm_lock()
-            if worker.status not in WORKER_ANY_RUNNING:  # not a failure: a successor takes over
-                raise RunError("The worker that drove the job has closed.")
+            if worker.status not in WORKER_ANY_RUNNING:
+                raise Reschedule  # any other exception, and Dask would start no successor
 
         status = Status(plan.job.name, ticket, submitted=True)
         status.host = worker.address
