@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
 
-WORKER_ENVIRONMENT = {
+_WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -20,6 +20,7 @@ WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
+_SET_BY_DASK = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 _PRELOADED = ["pdfproj_dist.service.worker_imports"]
 start_method = "spawn"
 
@@ -31,13 +32,24 @@ def begin() -> None:
     from multiprocessing import forkserver
 
     multiprocessing.set_forkserver_preload(_PRELOADED)
-    earlier = dict(os.environ)
-    os.environ.update(WORKER_ENVIRONMENT)
-    with deaf_to_ctrl_c():
+    with worker_environment(), deaf_to_ctrl_c():
         forkserver.ensure_running()
-    os.environ.clear()
-    os.environ.update(earlier)
     start_method = "forkserver"
+
+
+@contextmanager
+def worker_environment() -> Iterator[None]:
+    """Dask's own setting for this yields to the user's variables, and stays in their process."""
+    earlier = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, *_SET_BY_DASK)}
+    os.environ.update(_WORKER_ENVIRONMENT)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager

@@ -13,15 +13,11 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 
 from pdfproj_dist.classifier.warmup import ensure_compiled
-from pdfproj_dist.errors import RunError
+from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.service import head_start, worker_setup
 from pdfproj_dist.service.clusters import silence_dask, silence_loop
 
 _SETTINGS = {
-    **{
-        f"distributed.nanny.pre-spawn-environ.{name}": value
-        for name, value in head_start.WORKER_ENVIRONMENT.items()
-    },
     # The scheduler shares the workers' cores, and nobody reads these measurements.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -32,10 +28,13 @@ _SETTINGS = {
 
 @contextmanager
 def local_cluster(workers: int | None) -> Iterator[Client]:
+    if workers is not None and workers < 1:  # Dask would start none, and wait for ever
+        raise InputError(f"workers is {workers}. Give 1 or more, or None for one on each core.")
     ensure_compiled()
     with ExitStack() as stack:
         method = {"distributed.worker.multiprocessing-method": head_start.start_method}
         stack.enter_context(dask.config.set(_SETTINGS | method))
+        stack.enter_context(head_start.worker_environment())
         stack.enter_context(silence_dask())
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         plain = Security(require_encryption=False)  # whatever is set for a remote cluster
