@@ -15,6 +15,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from pdfproj_dist import __version__
+from pdfproj_dist.errors import RunError
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
 
@@ -120,7 +121,7 @@ class Steps:
 
         def task(key: str, call: Callable[[], Any], needs: Iterable[Piece]) -> Task:
             after = sorted({key_of[piece] for piece in needs if piece in key_of})
-            return Task(key, _after, call, *map(TaskRef, after))
+            return Task(key, _after, __version__, call, *map(TaskRef, after))
 
         graph = {}
         for pieces in batches.values():
@@ -135,7 +136,12 @@ class Steps:
         return graph, key_of
 
 
-def _after(call: Callable[[], Any], *_: None) -> None:
+def _after(version: str, call: Callable[[], Any], *_: None) -> None:
+    if version != __version__:  # pieces are named for a version, and workers may join at any time
+        raise RunError(
+            f"A worker has pdfproj_dist {__version__}, and the job has {version}. "
+            "Install one version everywhere, and run the same command again."
+        )
     call()
 
 
