@@ -17,6 +17,7 @@ from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.service.failures import JobCancelledError
 from pdfproj_dist.service.heartbeat import heartbeat
 from pdfproj_dist.service.logbook import Logbook
+from pdfproj_dist.service.preflight import NO_WORKERS, has_workers
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.status import Progress, Status
@@ -125,8 +126,8 @@ def _next_ended(
         except queue.Empty:
             if time.monotonic() - quiet_since > _QUIET_SECONDS:
                 quiet_since = time.monotonic()
-                if not client.nthreads():
-                    logger.warning("The cluster has no workers. The job goes on when one joins.")
+                if not has_workers(client, _CHECKPOINT_SECONDS):
+                    logger.warning(f"{NO_WORKERS} The job goes on when one joins.")
 
 
 def _stage(key: str) -> str:

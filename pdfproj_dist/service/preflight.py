@@ -15,15 +15,23 @@ from pdfproj_dist.reporting.addresses import check_tracking
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
 
+NO_WORKERS = "The cluster has no workers, or all are paused for lack of memory."
 _WORKER_SECONDS = 5
 _ANSWER_SECONDS = 60
 
 
-def check_workers(client: Client) -> None:
+def has_workers(client: Client, seconds: float) -> bool:
+    """Unlike `Client.nthreads`, this leaves out those that are paused."""
     try:
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        client.wait_for_workers(1, timeout=seconds)
     except TimeoutError:
-        raise RunError("The cluster has no workers. Start some, and try again.") from None
+        return False
+    return True
+
+
+def check_workers(client: Client) -> None:
+    if not has_workers(client, _WORKER_SECONDS):
+        raise RunError(f"{NO_WORKERS} Start some, and try again.")
 
     def installed() -> str:  # nested, so that it is sent whole to a machine that lacks this module
         try:
@@ -31,7 +39,7 @@ def check_workers(client: Client) -> None:
         except ImportError:
             return "no pdfproj_dist"
 
-    found = {"the scheduler": client.run_on_scheduler(installed), **client.run(installed)}
+    found = {"the scheduler": client.run_on_scheduler(installed), **_ask(client, installed)}
     own = f"pdfproj_dist {__version__}"
     _refuse(
         f"This is {own}, and the cluster differs",
@@ -42,8 +50,8 @@ def check_workers(client: Client) -> None:
 
 def check_audio(client: Client, path: str) -> None:
     """A file that nobody can read is bad input, which the survey lists with the rest."""
-    problems = _problems(client, _read, path)
-    if problems and (len(problems) < len(client.nthreads()) or _problem(_read, path) is None):
+    problems = _ask(client, _problem_in_thread, _read, path)
+    if not all(problems.values()) or _problem(_read, path) is None:
         _refuse(
             "Workers cannot read the audio",
             problems,
@@ -54,7 +62,7 @@ def check_audio(client: Client, path: str) -> None:
 def check_output(client: Client, folder: Folder) -> None:
     _refuse(
         f"Workers cannot write to {folder.location}",
-        _problems(client, _write, folder, run.run_id(folder)),
+        _ask(client, _problem_in_thread, _write, folder, run.run_id(folder)),
         "Give --out a disk or object store that they share, and give them its credentials.",
     )
 
@@ -62,13 +70,13 @@ def check_output(client: Client, folder: Folder) -> None:
 def check_tracking_server(client: Client, uri: str) -> None:
     _refuse(
         "Workers cannot use the tracking server",
-        _problems(client, check_tracking, uri),
+        _ask(client, _problem_in_thread, check_tracking, uri),
         "Give --tracking-uri an address that they can reach.",
     )
 
 
 def workers_tracking_uri(client: Client) -> str | None:
-    return next(filter(None, client.run(os.getenv, "MLFLOW_TRACKING_URI").values()), None)
+    return next(filter(None, _ask(client, os.getenv, "MLFLOW_TRACKING_URI").values()), None)
 
 
 def _read(path: str) -> None:
@@ -104,13 +112,13 @@ async def _problem_in_thread(check: Callable[..., None], *arguments: Any) -> str
         return f"no answer in {_ANSWER_SECONDS} s"
 
 
-def _problems(client: Client, check: Callable[..., None], *arguments: Any) -> dict[str, str]:
-    answers = client.run(_problem_in_thread, check, *arguments, on_error="ignore")
-    return {worker: problem for worker, problem in answers.items() if problem}
+def _ask(client: Client, function: Callable, *arguments: Any) -> dict[str, Any]:
+    """Each worker's answer. One that leaves meanwhile gives none."""
+    return client.run(function, *arguments, on_error="ignore")
 
 
-def _refuse(finding: str, problems: Mapping[str, str], remedy: str) -> None:
-    if problems:
+def _refuse(finding: str, answers: Mapping[str, str | None], remedy: str) -> None:
+    if problems := {where: problem for where, problem in answers.items() if problem}:
         where, problem = min(problems.items())
         others = f" and {len(problems) - 1} more" if len(problems) > 1 else ""
         raise RunError(f"{finding} ({where}{others}: {problem.rstrip('.')}). {remedy}")
