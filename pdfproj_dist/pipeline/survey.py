@@ -24,9 +24,9 @@ _MOST_DECODED = 10_000
 _MADE_FROM = ".synthetic.json"
 
 
-def survey(job: Job, source: str, client: Client) -> Plan:
+def survey(job: Job, source: str, client: Client, clips: Sequence[Clip] = ()) -> Plan:
     """Headers come first, so that most bad input is refused before anything is decoded."""
-    clips = read_source(source)
+    clips = clips or read_source(source)
     headers = _for_each(client, header_problems, clips)
     refusals = label_problems(clips, job.folds)
     if not job.skip_bad_files and (refusals or any(headers)):

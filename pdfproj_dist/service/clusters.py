@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+import dask
 from distributed import Client, Security
 from distributed.comm import parse_address, parse_host_port
 from distributed.utils import silence_logging_cmgr
@@ -26,6 +27,11 @@ def silence_loop(client: Client) -> None:
     """Ctrl-C orphans some of Dask's coroutines, and asyncio would print each one's traceback."""
     loop: Any = client.loop
     loop.asyncio_loop.set_exception_handler(lambda *_: None)
+
+
+def large_graphs() -> AbstractContextManager:
+    """A graph grows with the clip table, and Dask's advice on that is of no use to a user."""
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
 
 
 def checked_address(address: str) -> str:

@@ -5,15 +5,15 @@ import queue
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from typing import Any
 
-import dask
 from distributed import Client, Future
 
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.pipeline.graph import STAGES, JobGraph
 from pdfproj_dist.pipeline.plan import Plan
+from pdfproj_dist.service.clusters import large_graphs
 from pdfproj_dist.service.failures import JobCancelledError
 from pdfproj_dist.service.heartbeat import heartbeat
 from pdfproj_dist.service.logbook import Logbook
@@ -57,11 +57,6 @@ def drive(
                 raise RunError(" ".join(error.problems)) from error
             raise
     return run.read_summary(folder) | {"out": folder.location, "mlflow": status.mlflow}
-
-
-def large_graphs() -> AbstractContextManager:
-    """A graph grows with the clip table, and Dask's advice on that is of no use to a user."""
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
 
 
 def _compute(

@@ -15,6 +15,7 @@ from pdfproj_dist.pipeline.job import Job, load_job
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.pipeline.survey import make_synthetic_audio, survey
 from pdfproj_dist.service import preflight
+from pdfproj_dist.service.clusters import large_graphs
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
 
@@ -35,23 +36,18 @@ def refuse_several_clusters(**given: object) -> None:
         raise InputError(f"{' and '.join(named)} each choose the cluster. Give only one.")
 
 
-def check_cluster(job: Job, client: Client) -> None:
-    """What need not be asked of a cluster that this process has started."""
-    preflight.check_workers(client)
-    if job.source:
-        preflight.check_audio(client, read_source(job.source)[0].path)
-
-
 def prepare(job: Job, folder: Folder, client: Client) -> Plan:
     """The caller has claimed the folder."""
     preflight.check_output(client, folder)
     source = job.source or (folder / run.AUDIO).location
-    if locations.is_url(source):  # an earlier run in this process may have listed it
+    if locations.is_url(source):  # an earlier listing would hide a new or changed manifest
         locations.file_system(source)[0].invalidate_cache()
-    with dask.annotate(priority=URGENT):
+    with dask.annotate(priority=URGENT), large_graphs():
         if job.synthetic:
             make_synthetic_audio(job.synthetic, folder / run.AUDIO, client)
-        plan = survey(job, source, client)
+        clips = read_source(source)
+        preflight.check_audio(client, clips[0].path)
+        plan = survey(job, source, client, clips)
     for note in plan.notes:
         logger.warning(note)
     features, rest = plan.storage_bytes()

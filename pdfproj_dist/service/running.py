@@ -14,12 +14,8 @@ from pdfproj_dist.service.clusters import connect
 from pdfproj_dist.service.driver import drive
 from pdfproj_dist.service.failures import explained
 from pdfproj_dist.service.local_cluster import local_cluster
-from pdfproj_dist.service.preparing import (
-    check_cluster,
-    job_and_folder,
-    prepare,
-    refuse_several_clusters,
-)
+from pdfproj_dist.service.preflight import check_workers
+from pdfproj_dist.service.preparing import job_and_folder, prepare, refuse_several_clusters
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.status import Progress, Status
 
@@ -49,7 +45,7 @@ def run_job(
         confirm_lock = stack.enter_context(run.claimed(folder))
         check_tracking(uri)
         if client:
-            check_cluster(job, client)
+            check_workers(client)
         else:  # inside the claim, so that no worker outlives the lock
             client = stack.enter_context(local_cluster(workers))
         plan = prepare(job, folder, client)

@@ -16,16 +16,10 @@ from pdfproj_dist.pipeline.job import Job
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.reporting.addresses import database_of, resolve_tracking_uri
 from pdfproj_dist.service import preflight
-from pdfproj_dist.service.clusters import connect
-from pdfproj_dist.service.driver import drive, large_graphs
+from pdfproj_dist.service.clusters import connect, large_graphs
+from pdfproj_dist.service.driver import drive
 from pdfproj_dist.service.failures import explained
-from pdfproj_dist.service.preparing import (
-    URGENT,
-    check_cluster,
-    job_and_folder,
-    prepare,
-    refuse_several_clusters,
-)
+from pdfproj_dist.service.preparing import URGENT, job_and_folder, prepare, refuse_several_clusters
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.lock import FolderBusyError
@@ -55,7 +49,7 @@ def submit_job(
     with explained(folder), connect(scheduler) if scheduler else nullcontext(client) as client:
         assert client is not None
         with run.claimed(folder):
-            check_cluster(job, client)
+            preflight.check_workers(client)
             uri = _tracking_server(tracking_uri, client)
             plan = prepare(job, folder, client)
             earlier = read_status(folder)
