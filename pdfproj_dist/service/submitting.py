@@ -93,7 +93,7 @@ def _drive_on_worker(
     worker = get_worker()
     with worker_client() as client, ExitStack() as stack:
         confirm_lock = _claim(folder, ticket, stack)
-        # Dask may start this days later, or while the last driver still lives and ends the job.
+        # Dask may start this days later, or after the last driver has already ended the job.
         if (found := read_status(folder)) and found != earlier:
             if found.ticket != ticket:
                 raise RunError(f"{folder.location}: another run has taken over this folder.")
