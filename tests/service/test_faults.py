@@ -104,6 +104,21 @@ def test_a_lost_workers_finished_pieces_are_not_redone(held_run, out, recovered)
 
 
 @slow
+def test_a_task_that_loses_four_workers_fails_the_run(held_run, run, recovered):
+    process, gate = held_run(SCORING, "--workers", 1)
+    killed = set()
+    for _ in range(4):
+        (pid,) = process.until(lambda: set(gate.held()) - killed)
+        os.kill(pid, signal.SIGKILL)
+        killed.add(pid)
+    gate.open()
+    (message,) = messages(process.ends_with(1))
+    assert "workers kept dying" in message
+    run("--workers", 1).ends_with(0)
+    recovered()
+
+
+@slow
 def test_a_killed_client_resumes_on_other_workers(held_run, run, out, recovered):
     process, _ = held_run(SCORING)
     family = process.family()
