@@ -8,7 +8,6 @@ import dask
 from dask.utils import format_bytes
 from distributed import Client
 
-from pdfproj_dist.audio import locations
 from pdfproj_dist.audio.sources import read_source
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.pipeline.job import Job, load_job
@@ -40,8 +39,6 @@ def prepare(job: Job, folder: Folder, client: Client) -> Plan:
     """The caller has claimed the folder."""
     preflight.check_output(client, folder)
     source = job.source or (folder / run.AUDIO).location
-    if locations.is_url(source):  # an earlier listing would hide a new or changed manifest
-        locations.file_system(source)[0].invalidate_cache()
     with dask.annotate(priority=URGENT), large_graphs():
         if job.synthetic:
             make_synthetic_audio(job.synthetic, folder / run.AUDIO, client)
