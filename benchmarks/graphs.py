@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from distributed import get_task_stream
 
+from pdfproj_dist.audio.sources import read_source
 from pdfproj_dist.classifier.warmup import use_every_kernel
 from pdfproj_dist.pipeline.graph import JobGraph
 from pdfproj_dist.pipeline.job import load_job
+from pdfproj_dist.pipeline.resuming import unfinished_tasks
 from pdfproj_dist.pipeline.survey import survey
 from pdfproj_dist.service.local_cluster import local_cluster
 from pdfproj_dist.storage.folder import Folder
@@ -44,8 +46,8 @@ def time_graph(audio: Path, preset: str, workers: int, planned_for: int | None =
     """`planned_for` groups pieces into tasks as a cluster of that many workers would."""
     with local_cluster(workers) as client, tempfile.TemporaryDirectory() as out:
         client.run(_load_what_tasks_need)
-        plan = survey(load_job(audio, preset=preset), str(audio), client)
-        tasks, _ = JobGraph(plan, Folder(out), planned_for or workers).tasks()
+        plan = survey(load_job(audio, preset=preset), str(audio), read_source(str(audio)), client)
+        tasks, _ = unfinished_tasks(JobGraph(plan, Folder(out), planned_for or workers), "timed")
         began = time.perf_counter()
         with get_task_stream(client) as stream:
             client.get(tasks, list(tasks))

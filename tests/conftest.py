@@ -54,13 +54,21 @@ def client():
 
 
 @pytest.fixture(scope="session")
-def finished_run(small_set, client, tmp_path_factory):
-    """The folder of a default run on `small_set`, with mlflow.db beside it. Read only."""
+def run_to_share(client, tmp_path_factory):
+    """Runs a source, and returns its folder, with mlflow.db beside it. Tests must not change it."""
     from pdfproj_dist import run_job
 
-    runs = tmp_path_factory.mktemp("runs")
-    run_job(small_set, runs / "knocks", client=client, tracking_uri=f"sqlite:///{runs}/mlflow.db")
-    return runs / "knocks"
+    def run(source):
+        runs = tmp_path_factory.mktemp("runs")
+        run_job(source, runs / "knocks", client=client, tracking_uri=f"sqlite:///{runs}/mlflow.db")
+        return runs / "knocks"
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished_run(small_set, run_to_share):
+    return run_to_share(small_set)
 
 
 @pytest.fixture(scope="session")

@@ -47,11 +47,12 @@ def header_problems(clips: Sequence[Clip]) -> list[str | None]:
     return [problem(clip) for clip in clips]
 
 
-def problems_found_quickly(clips: Sequence[Clip]) -> list[str]:
-    """What a few seconds' decoding finds, to round out a refusal that headers have settled."""
+def problems_found_quickly(clips: Sequence[Clip], headers: Sequence[str | None]) -> list[str]:
+    """For a refusal that is settled: the headers' problems, and what brief decoding adds."""
     deadline = time.monotonic() + _QUICK_SECONDS
-    timely = takewhile(lambda _: time.monotonic() < deadline, clips)
-    return [found for found in map(_inspect, timely) if isinstance(found, str)]
+    others = (clip for clip, problem in zip(clips, headers, strict=False) if not problem)
+    timely = takewhile(lambda _: time.monotonic() < deadline, others)
+    return [*filter(None, headers), *(f for f in map(_inspect, timely) if isinstance(f, str))]
 
 
 def inspect_clips(clips: Sequence[Clip]) -> list[ClipFacts | str]:

@@ -16,10 +16,8 @@ from pdfproj_dist.errors import InputError
 
 def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
     """Refuses with every problem at once, and before decoding where headers show them."""
-    headers = header_problems(clips)
-    if any(headers):
-        others = [clip for clip, problem in zip(clips, headers, strict=True) if not problem]
-        raise InputError(*filter(None, headers), *problems_found_quickly(others))
+    if any(headers := header_problems(clips)):
+        raise InputError(*problems_found_quickly(clips, headers))
     problems: list[str] = []
 
     def sounds() -> Iterator[Sound]:

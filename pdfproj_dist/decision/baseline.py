@@ -1,5 +1,6 @@
 """The paper's baseline: log |DFT|, 128 principal components, and linear one-against-all SVMs."""
 
+import threading
 import warnings
 from collections.abc import Iterable
 
@@ -9,6 +10,7 @@ import scipy.fft
 COMPONENTS = 128
 # Longer clips than the paper's have their bins averaged down to this many.
 MOST_BINS = 16_384
+_WARNING_FILTERS = threading.Lock()  # they belong to the process, and a worker may have threads
 
 
 def transform_length(n_samples: np.ndarray) -> int:
@@ -41,6 +43,6 @@ def predict_by_svm(
     # Unit total variance, so that the SVM's penalty means the same for any recordings.
     axes *= np.sqrt(len(sample) / (lengths @ lengths + 1e-12))
     reduced = np.vstack([(block - mean) @ axes.T for block in spectra])
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         machine = LinearSVC(C=10, dual=True, tol=0.01, random_state=0)
         return machine.fit(reduced[training], truth).predict(reduced)

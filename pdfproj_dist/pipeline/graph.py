@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.task_spec import Task
 
 from pdfproj_dist.classifier.design import View
 from pdfproj_dist.classifier.habits import sample_clips
@@ -60,45 +59,6 @@ class JobGraph:
             tuple(self.features[branch] for branch in self.design.branches),
         )
         self.model = self._final_model(final, validation)
-
-    def tasks(self) -> tuple[dict[str, Task], dict[Piece, str]]:
-        """Ready the folder; return the unfinished tasks, and the key that makes each piece."""
-        to = publishing.Destination(self.folder, self.plan)
-        goals: dict[str, tuple[Callable, dict[str, Any]]] = {
-            "publishing": (
-                publishing.publish,
-                {"to": to, "findings": self.findings, "model": self.model},
-            )
-        }
-        if self.plan.job.keep_features:
-            arrays = [self.arrays[branch] for branch in self.design.branches]
-            arguments = {"to": to, "arrays": arrays, "series": self.findings.features}
-            goals["features"] = (publishing.seal_features, arguments)
-
-        store = self.folder / run.FEATURES
-        files, chunks = self.steps.folder.files(), store.files()
-        finished = {piece for piece in self.steps.made_by() if piece.file in files}
-        stale = [array for array in self.arrays.values() if not array.is_current()]
-        for branch, array in self.arrays.items():
-            for index, piece in enumerate(self.features[branch].pieces):
-                if array in stale or array.chunk_file(index) not in chunks:
-                    finished.discard(piece)
-        graph, key_of = self.steps.tasks(goals, finished)
-        self.steps.folder.remove(files & {piece.file for piece in key_of})  # their chunks are gone
-        if self.steps.made_by([extraction.extract]) & key_of.keys():
-            features.unseal(store)
-            for array in stale:
-                array.create()
-        return graph, key_of
-
-    def tidy(self) -> None:
-        """After a finished run, remove what no rerun of this job would read."""
-        spent: list[Callable] = [modelling.train]
-        if not self.plan.job.keep_features:
-            features.unseal(self.folder / run.FEATURES)
-            self.folder.remove([run.FEATURES])
-        kept = {piece.file for piece in self.steps.made_by() - self.steps.made_by(spent)}
-        self.steps.folder.remove(self.steps.folder.files() - kept)
 
     @property
     def _annealing(self) -> float:

@@ -10,6 +10,7 @@ from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.files import model_files
 from pdfproj_dist.classifier.model import Model
 from pdfproj_dist.decision.ridge import Ridge
+from pdfproj_dist.errors import RunError
 from pdfproj_dist.pipeline.extraction import decode_unchanged
 from pdfproj_dist.pipeline.likelihoods import Likelihoods
 from pdfproj_dist.pipeline.modelling import Arrays, load_hmm
@@ -19,6 +20,7 @@ from pdfproj_dist.storage import features, run
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece, Series
 from pdfproj_dist.storage.schema import build_dataset, store_files
+from pdfproj_dist.storage.status import read_status
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class Destination:
 
     folder: Folder = field(compare=False)
     plan: Plan = field(compare=False)
+    ticket: str = field(compare=False)
+
+    def confirm(self) -> None:
+        """Dask cannot stop a task that has started, so one may outlive its run."""
+        if (status := read_status(self.folder)) and status.ticket != self.ticket:
+            raise RunError(f"{self.folder.location}: another run has taken over this folder.")
 
 
 def seal_features(
@@ -73,6 +81,7 @@ def seal_features(
         **branch_values([branch.name for branch in branches], branches),
     }
     attributes = {"synthetic": plan.is_synthetic, "sample_rate": plan.design.sample_rate}
+    to.confirm()
     features.seal(to.folder / run.FEATURES, arrays, build_dataset(values, attributes))
 
 
@@ -87,4 +96,5 @@ def publish(to: Destination, findings: Findings, model: Piece) -> None:
         **{f"{run.MODEL}/{name}": array.tobytes() for name, array in model.load().items()},
     }
     with store_files(cube) as stored:
+        to.confirm()
         run.publish(to.folder, {**files, **{f"{run.CUBE}/{k}": v for k, v in stored.items()}})

@@ -19,6 +19,8 @@ from pdfproj_dist.errors import RunError
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
 
+Goal = tuple[Callable, dict[str, Any]]  # a function that stores no piece, and its arguments
+
 
 def fingerprint(value: Any, found: set[Piece] | None = None) -> str:
     """A hash of plain data, less the fields that do not compare. Adds its pieces to `found`."""
@@ -95,7 +97,7 @@ class Steps:
         return {piece for piece, step in steps if functions is None or step.function in functions}
 
     def tasks(
-        self, goals: dict[str, tuple[Callable, dict[str, Any]]], finished: Collection[Piece]
+        self, goals: dict[str, Goal], finished: Collection[Piece]
     ) -> tuple[dict[str, Task], dict[Piece, str]]:
         """A Dask graph of the `goals` and the unfinished steps behind them; each piece's key."""
         goal_needs: dict[str, set[Piece]] = {key: set() for key in goals}

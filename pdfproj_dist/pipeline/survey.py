@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -11,7 +12,6 @@ from pdfproj_dist import __version__
 from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.inspection import header_problems, inspect_clips, problems_found_quickly
 from pdfproj_dist.audio.locations import is_folder
-from pdfproj_dist.audio.sources import read_source
 from pdfproj_dist.audio.synthetic import demo_files
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.pipeline.folds import label_problems
@@ -24,15 +24,13 @@ _MOST_DECODED = 10_000
 _MADE_FROM = ".synthetic.json"
 
 
-def survey(job: Job, source: str, client: Client, clips: Sequence[Clip] = ()) -> Plan:
+def survey(job: Job, source: str, clips: Sequence[Clip], client: Client) -> Plan:
     """Headers come first, so that most bad input is refused before anything is decoded."""
-    clips = clips or read_source(source)
     headers = _for_each(client, header_problems, clips)
     refusals = label_problems(clips, job.folds)
     if not job.skip_bad_files and (refusals or any(headers)):
-        others = tuple(clip for clip, problem in zip(clips, headers, strict=True) if not problem)
-        deeper = client.submit(problems_found_quickly, others[:_MOST_DECODED], pure=False)
-        refusals += [*filter(None, headers), *deeper.result()]
+        look = partial(problems_found_quickly, clips[:_MOST_DECODED], headers)
+        refusals += client.submit(look, pure=False).result()
     if refusals:
         raise InputError(*refusals)
     inspected = _for_each(client, inspect_clips, clips)

@@ -13,6 +13,7 @@ from distributed import Client, Future
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.pipeline.graph import STAGES, JobGraph
 from pdfproj_dist.pipeline.plan import Plan
+from pdfproj_dist.pipeline.resuming import tidy, unfinished_tasks
 from pdfproj_dist.service.clusters import large_graphs
 from pdfproj_dist.service.failures import JobCancelledError
 from pdfproj_dist.service.heartbeat import heartbeat
@@ -47,8 +48,8 @@ def drive(
         logbook = Logbook(plan, folder, tracking_uri, status)
         try:
             graph = JobGraph(plan, folder, sum(client.nthreads().values()))
-            _compute(graph, client, logbook, checkpoint, report)
-            graph.tidy()
+            _compute(graph, status.ticket, client, logbook, checkpoint, report)
+            tidy(graph)
             logbook.finish()
         except BaseException as error:
             was_stopped = isinstance(error, JobCancelledError | KeyboardInterrupt)
@@ -61,12 +62,13 @@ def drive(
 
 def _compute(
     graph: JobGraph,
+    ticket: str,
     client: Client,
     logbook: Logbook,
     checkpoint: Callable[[], None],
     report: Callable[[Progress], None],
 ) -> None:
-    tasks, key_of = graph.tasks()
+    tasks, key_of = unfinished_tasks(graph, ticket)
     totals, done = Counter(map(_stage, tasks)), Counter[str]()
     awaited = {
         view: {key_of[piece] for piece in stacks if piece in key_of}

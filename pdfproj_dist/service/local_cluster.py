@@ -12,7 +12,6 @@ import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 
-from pdfproj_dist.classifier.warmup import ensure_compiled
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.service import head_start, worker_setup
 from pdfproj_dist.service.clusters import silence_dask, silence_loop
@@ -30,7 +29,6 @@ _SETTINGS = {
 def local_cluster(workers: int | None) -> Iterator[Client]:
     if workers is not None and workers < 1:  # Dask would start none, and wait for ever
         raise InputError(f"workers is {workers}. Give 1 or more, or None for one on each core.")
-    ensure_compiled()
     with ExitStack() as stack:
         method = {"distributed.worker.multiprocessing-method": head_start.start_method}
         stack.enter_context(dask.config.set(_SETTINGS | method))

@@ -5,9 +5,10 @@ import os
 from typing import Any
 
 import dask
-from dask.utils import format_bytes
 from distributed import Client
+from rich.filesize import decimal
 
+from pdfproj_dist.audio.locations import is_url
 from pdfproj_dist.audio.sources import read_source
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.pipeline.job import Job, load_job
@@ -26,7 +27,23 @@ def job_and_folder(
     source: str | os.PathLike | Job, out: str | os.PathLike | None, settings: dict[str, Any]
 ) -> tuple[Job, Folder]:
     job = source if isinstance(source, Job) else load_job(source, **settings)
-    return job, run.folder_at(out or os.path.join(run.DEFAULT_PARENT, job.name))
+    folder = run.folder_at(out or os.path.join(run.DEFAULT_PARENT, job.name))
+    if not out:
+        _refuse_namesake(job, folder)
+    return job, folder
+
+
+def _refuse_namesake(job: Job, folder: Folder) -> None:
+    """Two sources may share a name. One that is no longer there is taken to have moved."""
+    try:
+        earlier = load_job(folder.path(run.JOB)).source
+    except InputError:  # no finished run
+        return
+    if earlier != job.source and (not earlier or is_url(earlier) or os.path.exists(earlier)):
+        raise InputError(
+            f"{folder.location}: holds the results of {earlier or 'synthetic sounds'}. Give "
+            "another folder with --out, or give this one to replace them."
+        )
 
 
 def refuse_several_clusters(**given: object) -> None:
@@ -44,12 +61,12 @@ def prepare(job: Job, folder: Folder, client: Client) -> Plan:
             make_synthetic_audio(job.synthetic, folder / run.AUDIO, client)
         clips = read_source(source)
         preflight.check_audio(client, clips[0].path)
-        plan = survey(job, source, client, clips)
+        plan = survey(job, source, clips, client)
     for note in plan.notes:
         logger.warning(note)
     features, rest = plan.storage_bytes()
     logger.info(
-        f"Storage: about {format_bytes(features + rest)}, of which {format_bytes(features)} is "
+        f"Storage: about {decimal(features + rest)}, of which {decimal(features)} is "
         f"features{'' if job.keep_features else ', deleted at the end'}."
     )
     return plan

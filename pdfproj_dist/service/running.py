@@ -8,6 +8,7 @@ from typing import Any
 
 from distributed import Client
 
+from pdfproj_dist.classifier.warmup import ensure_compiled
 from pdfproj_dist.pipeline.job import Job
 from pdfproj_dist.reporting.addresses import check_tracking, resolve_tracking_uri
 from pdfproj_dist.service.clusters import connect
@@ -46,8 +47,10 @@ def run_job(
         check_tracking(uri)
         if client:
             check_workers(client)
+            plan = prepare(job, folder, client)
         else:  # inside the claim, so that no worker outlives the lock
             client = stack.enter_context(local_cluster(workers))
-        plan = prepare(job, folder, client)
+            plan = prepare(job, folder, client)
+            ensure_compiled()  # only now, so that no refusal waits for it
         status = Status(job.name, uuid.uuid4().hex)
         return drive(plan, folder, client, uri, status, confirm_lock, on_progress)

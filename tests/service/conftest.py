@@ -2,8 +2,6 @@ import pytest
 from service.outcomes import cube_of, write_job
 from service.processes import Processes, TrackingServer
 
-from pdfproj_dist import run_job
-
 
 @pytest.fixture
 def processes(tmp_path):
@@ -27,11 +25,8 @@ def job(small_set, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def undisturbed_run(job, client, tmp_path_factory):
-    """Read only."""
-    runs = tmp_path_factory.mktemp("undisturbed")
-    run_job(job, runs / "knocks", client=client, tracking_uri=f"sqlite:///{runs}/mlflow.db")
-    return runs / "knocks"
+def undisturbed_run(job, run_to_share):
+    return run_to_share(job)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Where Dask's own behaviour would otherwise surprise a job or its user."""
 
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,9 @@ from service.processes import Cluster, Gate, ended, wait_for
 
 from pdfproj_dist import InputError, RunError, cancel_job, job_status, run_job, submit_job
 from pdfproj_dist.pipeline import steps
+from pdfproj_dist.pipeline.graph import JobGraph
 from pdfproj_dist.pipeline.job import load_job
+from pdfproj_dist.pipeline.resuming import unfinished_tasks
 from pdfproj_dist.service import driver, preflight
 from pdfproj_dist.service.local_cluster import local_cluster
 from pdfproj_dist.service.preparing import prepare
@@ -185,3 +188,15 @@ def test_a_driver_that_returns_late_leaves_a_newer_run_alone(
     wait_until_idle(cluster)
     assert "states = 2" in (out / "job.toml").read_text()
     assert job_status(out) == status
+
+
+def test_a_task_that_outlives_its_run_publishes_nothing(undisturbed_run, job, client, out):
+    shutil.copytree(undisturbed_run, out)
+    folder = Folder(str(out))
+    plan = prepare(load_job(job, name="stale"), folder, client)
+    tasks, _ = unfinished_tasks(JobGraph(plan, folder, 1), "an earlier run's ticket")
+    assert len(tasks) == 2
+    for key in tasks:
+        with pytest.raises(RunError, match="another run has taken over"):
+            client.get({key: tasks[key]}, key)
+    assert (out / "summary.json").read_bytes() == (undisturbed_run / "summary.json").read_bytes()

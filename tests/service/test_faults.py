@@ -28,7 +28,7 @@ from pdfproj_dist.service.control import job_status
 
 slow = pytest.mark.slow
 SCORING = r"open .*/work/score-.*partial"
-MOVING_THE_CUBE = r"os.rename .*/cube.zarr/log_likelihood/0.0.0$"
+MOVING_THE_CUBE = r"os.rename .*/\.staged-\w+/cube.zarr$"
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_a_new_user_can_follow_the_readme(small_set, processes, tmp_path):
     readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     _, *blocks = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)  # the first one installs
     ports, printed = {"8786": str(free_port())}, {}
-    for line in "".join(blocks).splitlines():
+    for line in "".join(blocks).replace("\\\n", "").splitlines():
         words = shlex.split(re.sub("8786|5000", lambda usual: ports[usual[0]], line), comments=True)
         process, command = processes.start(*words, cwd=home), words[1]
         if command == "ui":

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from functools import partial
 
 import pytest
 from service.processes import free_port
@@ -97,3 +98,19 @@ def test_a_silent_driver_shows_as_dead(tmp_path, monkeypatch, capsys):
     assert main(["status"]) == 0
     rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[1:]]
     assert rows == [["runs/alive", "running"], ["runs/silent", "dead"]]
+
+
+def test_a_source_of_the_same_name_replaces_no_results_unasked(
+    small_set, client, store, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    first, second = (shutil.copytree(small_set, tmp_path / day / "sounds") for day in "ab")
+    branches = [{"kind": "ar", "segment": 768, "size": 4}]
+    run = partial(run_job, client=client, tracking_uri=store, branches=branches)
+    assert run(first)["out"] == str(tmp_path / "runs/sounds")
+    before = contents(tmp_path / "runs/sounds")
+    with pytest.raises(InputError, match=r"holds the results of .*/a/sounds"):
+        run(second)
+    assert contents(tmp_path / "runs/sounds") == before
+    shutil.rmtree(first)
+    assert run(second)["clips"] == 36
