@@ -149,7 +149,7 @@ def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
 
     def blocks(frame: int) -> Iterator[tuple[int, np.ndarray]]:
         origin = track.start_time or 0
-        seconds = frame / track.rate - _WARM_UP_SECONDS
+        seconds = frame / codec.rate - _WARM_UP_SECONDS
         if seconds > 0:
             container.seek(origin + int(seconds / tick), stream=track)
         to_float = av.AudioResampler(format="fltp")
@@ -157,22 +157,24 @@ def _open_with_av(source: Any, path: str) -> Iterator[tuple[Header, Blocks]]:
         for decoded in chain(container.decode(track), [None]):
             for piece in to_float.resample(decoded):
                 if position is None:
-                    position = round(((piece.pts or 0) - origin) * tick * track.rate)
+                    position = round(((piece.pts or 0) - origin) * tick * codec.rate)
                 yield position, piece.to_ndarray().T
                 position += piece.samples
 
+    # PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8. 19 has no such option.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
     try:
         # The format is named so that a playlist called .m4a cannot make FFmpeg open other files.
-        with av.open(source, "r", format="mp4", metadata_errors="ignore") as container:
+        with av.open(source, "r", format="mp4", **lenient) as container:
             if not container.streams.audio:
                 raise _undecodable(path, "it has no audio track")
             track = container.streams.audio[0]
-            packets = track.index_entries
+            codec, packets = track.codec_context, track.index_entries
             if len(packets) and packets[-1].pos + packets[-1].size > container.size:
                 raise damage.cut_short(path)
             tick = float(track.time_base or 1)
-            frames = round((track.duration or 0) * tick * track.rate)
-            lossy = not track.codec_context.codec.lossless
-            yield Header(track.rate, track.channels, frames, lossy), blocks
+            frames = round((track.duration or 0) * tick * codec.rate)
+            lossy = not codec.codec.lossless
+            yield Header(codec.rate, codec.channels, frames, lossy), blocks
     except av.FFmpegError as error:
         raise _undecodable(path, str(error.strerror)) from error
