@@ -1,5 +1,6 @@
 """The Dask graph alone: what its tasks cost, and what that means for a large cluster."""
 
+import pickle
 import tempfile
 import time
 from collections import Counter
@@ -26,6 +27,7 @@ class Timing(NamedTuple):
     chain: Counter  # task seconds along the longest chain of dependencies
     tasks: int
     megabytes: float  # stored
+    sent_megabytes: float  # the graph, pickled
     samples: int
     labels: int
 
@@ -72,6 +74,7 @@ def time_graph(audio: Path, preset: str, workers: int, planned_for: int | None =
         max(chains.values(), key=Counter.total),
         len(tasks),
         stored / 1e6,
+        len(pickle.dumps(tasks)) / 1e6,
         int(plan.n_samples.sum()),
         len(plan.labels),
     )

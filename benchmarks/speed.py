@@ -20,6 +20,7 @@ from pdfproj_dist.audio.synthetic import SAMPLE_RATE, write_demo_set
 from pdfproj_dist.classifier.warmup import ensure_compiled
 
 PARTS = ("jobs", "workers", "shapes", "tenfold")
+_REPEATS = 3
 
 
 def show(title: str, value: object) -> None:
@@ -48,12 +49,13 @@ def jobs(audio: Path, scratch: Path, labels: int, clips: int) -> None:
 
 
 def workers(audio: Path, scratch: Path, labels: int, clips: int) -> None:
-    one, two = (time_graph(audio, "paper", count) for count in (1, 2))
-    show("graph: one worker, two", f"{one.seconds:.1f} s, {two.seconds:.1f} s")
-    show("graph: speed-up", f"{one.seconds / two.seconds:.2f}×")
+    for _ in range(_REPEATS):  # in turns, as the host's speed drifts
+        one, two = (time_graph(audio, "paper", count).seconds for count in (1, 2))
+        show("graph: one worker, two", f"{one:.1f} s, {two:.1f} s; {one / two:.2f}×")
     for preset in ("paper", "default"):
         spread = time_graph(audio, preset, 2, planned_for=1000)
         show(f"{preset} for 1,000 workers", f"{spread.tasks} tasks, {spread.megabytes:.0f} MB")
+        show("  the graph, pickled", f"{spread.sent_megabytes:.1f} MB")
         show("  all tasks", _by_stage(spread.stages))
         show("  longest chain", _by_stage(spread.chain))
 

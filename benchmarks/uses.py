@@ -1,6 +1,5 @@
 """Measure unknown sounds, detection, synthesis and low rates: `python -m benchmarks.uses`."""
 
-import argparse
 import io
 import tempfile
 import time
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import cyclopts
 import numpy as np
 import scipy.signal
 import soundfile
@@ -209,8 +209,11 @@ def measure(data: Path) -> Iterator[tuple[str, Figures]]:
     yield "mridangam, detection", detection(drummer, some)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the development sets' folder")
-    for title, figures in measure(parser.parse_args().data):
+def main(data: Path) -> None:
+    """Measure on the development sets in this folder."""
+    for title, figures in measure(data):
         print(f"{title}: " + "; ".join(f"{k} {v:.3f}" for k, v in figures.items()), flush=True)
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

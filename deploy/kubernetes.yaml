@@ -1,4 +1,4 @@
-# A cluster for the Dask Kubernetes operator 2026.3.0. docs/clusters.md makes its two secrets.
+# A cluster for the Dask Kubernetes operator 2026.3.0. docs/deployment.md makes its two secrets.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -27,7 +27,7 @@ spec:
           readinessProbe:
             httpGet: { port: http-dashboard, path: /health }
           resources:
-            requests: { cpu: 500m, memory: 2Gi }
+            requests: { cpu: 500m, memory: 2Gi } # more for jobs of over 100,000 clips
           volumeMounts: &certificates
             - { name: certificates, mountPath: /certificates, readOnly: true }
       volumes:

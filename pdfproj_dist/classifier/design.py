@@ -12,6 +12,7 @@ from pdfproj_dist.decision.rules import Rule
 from pdfproj_dist.hmm import scoring, training
 from pdfproj_dist.hmm.background import statistics_size
 from pdfproj_dist.hmm.forms import FORMS
+from pdfproj_dist.hmm.model import kept_entries
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.projection.branch import Branch, common_shift
 
@@ -28,6 +29,12 @@ class View:
     @property
     def name(self) -> str:
         return self.branch.name if self.form == "plain" else f"{self.branch.name}_{self.form}"
+
+    @property
+    def whitener_entries(self) -> int:
+        """The numbers that describe one state's Gaussian."""
+        dimension = self.branch.dimension
+        return int(kept_entries(dimension, 1 + dimension * (1 + FORMS[self.form].lagged)).sum())
 
 
 def engine_functions(engine: Engine) -> tuple[Callable, Callable]:

@@ -19,8 +19,7 @@ from pdfproj_dist.decision.novelty import Novelty
 from pdfproj_dist.decision.ridge import REGRESSIONS, Ridge
 from pdfproj_dist.decision.rules import Calibration
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.hmm.forms import FORMS
-from pdfproj_dist.hmm.model import Hmm, kept_entries
+from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.formats import refuse_later_format
@@ -136,9 +135,8 @@ def _check_shapes(model: Model) -> None:
         (design.backgrounds, model.backgrounds, ()),
     ):
         for view, hmm in zip(views, hmms, strict=True):
-            dimension, states = view.branch.dimension, max(hmm.start.shape[-1], 1)
-            entries = kept_entries(dimension, 1 + dimension * (1 + FORMS[view.form].lagged)).sum()
-            shapes = (states,), (states, states), (states, entries)
+            states = max(hmm.start.shape[-1], 1)
+            shapes = (states,), (states, states), (states, view.whitener_entries)
             expected += [(a, stack + shape) for a, shape in zip(hmm, shapes, strict=True)]
     if any(array.shape != shape for array, shape in expected):
         raise ValueError(f"{DESCRIPTION} and {ARRAYS} disagree")

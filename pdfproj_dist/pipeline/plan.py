@@ -15,8 +15,6 @@ from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.decision.baseline import MOST_BINS
 from pdfproj_dist.decision.validation import UNSCORED, Schedule, storage_order
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.hmm.forms import FORMS
-from pdfproj_dist.hmm.model import kept_entries
 from pdfproj_dist.pipeline.folds import assign_folds
 from pdfproj_dist.pipeline.job import Job
 
@@ -53,11 +51,7 @@ class Plan:
         """About how much the features take, and how much everything else does."""
         design, clips, labels = self.design, len(self.clips), len(self.labels)
         values = sum(branch.dimension / branch.shift for branch in design.branches)
-        entries = sum(
-            kept_entries(size, 1 + size * (1 + FORMS[view.form].lagged)).sum()
-            for view in design.views
-            for size in [view.branch.dimension]
-        )
+        entries = sum(view.whitener_entries for view in design.views)
         models = 4 * entries * design.recipe.states * labels * (2 * len(self.schedule.sets) + 2)
         scored = sum((fit.scorer != UNSCORED).sum() for fit in self.schedule.fits)
         scores = 8 * (scored + clips) * labels * len(design.views)
