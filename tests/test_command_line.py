@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import resource
 import shutil
 import struct
@@ -62,6 +63,29 @@ def test_evaluate_counts_errors(pdfproj, finished_run, small_set, tmp_path):
     result = json.loads(pdfproj("evaluate", finished_run, source, "--json")[1])
     assert (result["clips"], result["errors"]) == (36, 1)
     assert "2.78%" in pdfproj("evaluate", finished_run, source)[1]
+
+
+def test_the_wrong_kind_of_path_is_named(pdfproj, run, finished_run, tmp_path):
+    shutil.copy(finished_run / "run.json", tmp_path)
+    assert "is a file" in pdfproj("predict", finished_run / "model/model.json", "a.wav")[2]
+    assert "no model yet" in pdfproj("predict", tmp_path, "a.wav")[2]
+    assert "is a manifest" in pdfproj("predict", finished_run, "clips.csv")[2]
+    (tmp_path / "run.json").unlink()
+    assert "give its job.toml" in run(finished_run)[2]
+
+
+def test_output_that_cannot_be_written_draws_no_traceback(finished_run):
+    command = [sys.executable, "-m", "pdfproj_dist", "status", finished_run]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed, open("/dev/full", "w") as full:
+        results = [
+            subprocess.run(command, stdout=f, stderr=subprocess.PIPE) for f in (closed, full)
+        ]
+    assert [(each.returncode, each.stderr) for each in results] == [
+        (1, b""),
+        (1, b"error: [Errno 28] No space left on device\n"),
+    ]
 
 
 def test_every_sample_format_is_classified(pdfproj, finished_run, shared_data):

@@ -29,10 +29,12 @@ _LAYOUT = "Put each label's files in a subfolder named after it, or give a manif
 
 def read_label_folders(root: str) -> list[Clip]:
     """The clips of a folder that has one subfolder for each label."""
+    if _is_run(root, entries := _entries(root)):
+        raise InputError(f"{root}: is a run's folder. To run its job again, give its job.toml.")
     clips: list[Clip] = []
     problems: list[str] = []
     loose: list[str] = []
-    for name, is_folder in _entries(root):
+    for name, is_folder in entries:
         path = locations.join(root, name)
         if is_folder:
             if not (_loops_back(path, (root,)) or _holds_only_results(path)):

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 from pdfproj_dist.audio import locations
 from pdfproj_dist.audio.clips import Clip
@@ -14,10 +15,14 @@ from pdfproj_dist.audio.folders import AUDIO_EXTENSIONS
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.limits import MAX_CLIPS
 
+MANIFEST_EXTENSIONS = (".csv", ".tsv")
 _REQUIRED = ("path", "label")
 _GROUPING = ("group", "fold", "split")
 _COLUMNS = (*_REQUIRED, *_GROUPING, "start", "end")
 _NEAR_MISS = re.compile(r"(group|fold|split|start|end)[ _-]*(s|id|time|secs?|seconds|ms|\(.*\))")
+# Other tools' names for the two ends of a span. One alone may be a note about the whole file.
+_BEGINNING = re.compile(r"(start|begin|onset|offset|from|t_?(min|start|0))([ _(-].*)?")
+_ENDING = re.compile(r"(end|stop|finish|offset|to|t_?(max|end|1)|dur(ation)?|len(gth)?)([ _(-].*)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DELIMITERS = ",;\t|"
 
@@ -132,8 +137,19 @@ def _header_problems(header: list[str], columns: dict[str, int], name: str) -> I
                 f"{name}: column `{column}` looks like `{miss[1]}`. Call it `{miss[1]}` to use it, "
                 "or something else to have it ignored."
             )
+    if not {"start", "end"} <= set(header) and (span := _span_columns(header)):
+        yield (
+            f"{name}: columns `{span[0]}` and `{span[1]}` look like a span of the file. To use it, "
+            "give `start` and `end`, both in seconds from the file's beginning. To have it "
+            "ignored, call them something else."
+        )
     if "fold" in columns and "split" in columns:
         yield f"{name}: `fold` and `split` both say which clips to test. Keep one."
+
+
+def _span_columns(header: list[str]) -> tuple[str, str] | None:
+    pairs = product(filter(_BEGINNING.fullmatch, header), filter(_ENDING.fullmatch, header))
+    return next(((first, last) for first, last in pairs if first != last), None)
 
 
 def _named_cells(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pdfproj_dist.audio import locations
 from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.folders import audio_below, read_label_folders
-from pdfproj_dist.audio.manifest import read_manifest
+from pdfproj_dist.audio.manifest import MANIFEST_EXTENSIONS, read_manifest
 from pdfproj_dist.errors import InputError
 
 
@@ -14,7 +14,7 @@ def read_source(source: str) -> list[Clip]:
     location = locations.absolute(source)
     if locations.is_folder(location):
         return read_label_folders(location)
-    if locations.extension(location) in (".csv", ".tsv"):
+    if locations.extension(location) in MANIFEST_EXTENSIONS:
         return read_manifest(location)
     with locations.open_binary(location):  # so that a missing source is called missing
         raise InputError(
@@ -31,6 +31,8 @@ def find_audio(paths: Sequence[str]) -> list[str]:
     files: list[str] = []
     problems: list[str] = []
     for path in paths:
+        if locations.extension(path) in MANIFEST_EXTENSIONS:
+            problems.append(f"{path}: is a manifest. Give audio, or use `pdfproj evaluate`.")
         try:
             files += audio_below(path, problems) if locations.is_folder(path) else [path]
         except InputError as error:

@@ -23,6 +23,7 @@ from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.formats import refuse_later_format
+from pdfproj_dist.storage.run import IDENTITY
 
 MODEL_FORMAT = 1
 DESCRIPTION, ARRAYS = "model.json", "arrays.npz"
@@ -68,7 +69,7 @@ def model_files(model: Model) -> dict[str, bytes]:
 def write_model(model: Model, location: str) -> None:
     """Into a new or empty folder, or over another model."""
     folder = Folder(location)
-    if set(folder.names()) - {DESCRIPTION, ARRAYS}:
+    if folder.file_in_the_way() or set(folder.names()) - {DESCRIPTION, ARRAYS}:
         raise InputError(f"{location}: holds something other than a model. Choose another folder.")
     replacing.settle(folder, [DESCRIPTION])
     replacing.replace(folder, model_files(model), [DESCRIPTION])
@@ -79,6 +80,8 @@ def read_model(location: str) -> Model:
     location = os.path.expanduser(location)  # as writing does
     if locations.is_folder(inner := locations.join(location, "model")):
         location = inner
+    elif not locations.is_url(location):
+        _refuse_lookalike(location)
     contents = {}
     for name in (DESCRIPTION, ARRAYS):
         with locations.open_binary(locations.join(location, name)) as file:
@@ -100,6 +103,13 @@ def read_model(location: str) -> Model:
             f"{location}: the model is damaged ({cause}). Copy it again, or rerun its job."
         ) from error
     return model
+
+
+def _refuse_lookalike(path: str) -> None:
+    if os.path.isfile(path):
+        raise InputError(f"{path}: is a file. Give a model's folder, or its run's.")
+    if os.path.isfile(os.path.join(path, IDENTITY)):
+        raise InputError(f"{path}: this run has no model yet. See `pdfproj status`.")
 
 
 def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model:

@@ -10,12 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pdfproj_dist import limits
 from pdfproj_dist.classifier.design import Design, Engine, View
 from pdfproj_dist.classifier.presets import PRESETS, PresetName, Table
-from pdfproj_dist.decision.mixture import PAPER_ANNEALING
+from pdfproj_dist.decision.mixture import LEAST_L, MOST_L, PAPER_ANNEALING
 from pdfproj_dist.decision.novelty import FALSE_ALARM_RATE
 from pdfproj_dist.decision.rules import Method, Rule
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.projection.branch import Branch, common_shift
+
+_OPTIONS = ("out", "workers", "scheduler", "tracking_uri")
 
 
 class Section(BaseModel):
@@ -34,10 +36,16 @@ class Section(BaseModel):
     def _explain(cls, error: Mapping[str, Any], where: str) -> str:
         key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in error["loc"])
         if error["type"] == "extra_forbidden":
+            if error["loc"][-1] in cls.model_fields:  # in TOML, a table runs on to the next
+                return f"{where}: {key!r} is inside a table; move that key above the first table"
+            if error["loc"][-1] in _OPTIONS:
+                return f"{where}: {key!r} is not a key but an option of the command; give it there"
             names = {name.rpartition(".")[2]: name for name in cls._key_names()}
             nearest = difflib.get_close_matches(str(error["loc"][-1]).lower(), names, 1, 0)[0]
             return f"{where}: unknown key {key!r}; the nearest valid key is {names[nearest]!r}"
         reason = error["msg"].removeprefix("Value error, ")
+        if key == "branches" and isinstance(error["input"], dict):
+            reason += "; in a job file, head each branch with [[branches]]"
         given = "" if isinstance(error["input"], dict | list) else f" (it is {error['input']!r})"
         return f"{where}: {key}{': ' if key else ''}{reason}{given}"
 
@@ -78,7 +86,7 @@ class HmmSettings(Section, title="hmm"):
 
 class DecisionSettings(Section, title="decision"):
     method: Method | None = None
-    annealing: float = Field(default=PAPER_ANNEALING, ge=-30, le=15)
+    annealing: float = Field(default=PAPER_ANNEALING, ge=LEAST_L, le=MOST_L)
     weights: list[Annotated[float, Field(ge=0)]] | None = None
     priors: dict[str, Annotated[float, Field(gt=0)]] | None = None
     false_alarm_rate: float = Field(default=FALSE_ALARM_RATE, ge=0, lt=1)
@@ -124,7 +132,7 @@ class Settings(Section):
         if decision.weights and not any(decision.weights):
             raise InputError("decision.weights are all zero; give some branch a weight")
         if decision.priors is not None and (odd := set(decision.priors) ^ set(labels)):
-            raise InputError(f"decision.priors must name every label and no other: {sorted(odd)}")
+            raise InputError(f"decision.priors must name each label; add or drop {sorted(odd)}")
         rule = Rule(
             method,
             decision.annealing,

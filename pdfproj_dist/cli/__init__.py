@@ -3,6 +3,7 @@
 import gc
 import io
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 
@@ -58,7 +59,14 @@ def console_script() -> int:
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = main()
+    try:
+        status = main()
+        sys.stdout.flush()
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # or else its reader, such as `head`, has enough
+            print(f"error: {error}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        status = 1
     gc.freeze()  # spares a last collection of every module
     return status
 

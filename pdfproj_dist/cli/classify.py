@@ -59,3 +59,4 @@ def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
         lines = [*result["labels"], result | {"label": "All labels"}]
         rows = ([each["label"], f"{each['clips']:,}", *error_cells(each)] for each in lines)
         print_table(["Label", "Clips", "Errors", "Rate", "95% interval"], rows)
+        print(f"\nMarked unknown, and counted under their likeliest label: {result['unknown']:,}")

@@ -6,6 +6,7 @@ import numpy as np
 
 ANNEALING_GRID = tuple(range(-10, 6))
 PAPER_ANNEALING = -3.0
+LEAST_L, MOST_L = -30, 15
 _BLOCK_VALUES = 1 << 16
 
 

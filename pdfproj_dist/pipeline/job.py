@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from pdfproj_dist import limits
 from pdfproj_dist.audio import locations
+from pdfproj_dist.audio.manifest import MANIFEST_EXTENSIONS
 from pdfproj_dist.classifier.settings import Section, Settings
 from pdfproj_dist.errors import InputError
 
@@ -95,6 +96,6 @@ def _name_for(location: str) -> str:
     stem, suffix = posixpath.splitext(locations.base_name(location))
     if suffix.lower() == ".toml":
         return stem
-    if suffix.lower() in (".csv", ".tsv"):
+    if suffix.lower() in MANIFEST_EXTENSIONS:
         return f"{locations.base_name(locations.parent(location))}-{stem}".lstrip("-")
     return stem + suffix or "run"

@@ -12,6 +12,7 @@ from pdfproj_dist.audio.clips import Clip
 from pdfproj_dist.audio.conditioning import working_rate
 from pdfproj_dist.audio.inspection import ClipFacts
 from pdfproj_dist.classifier.design import Design
+from pdfproj_dist.classifier.presets import PRESETS
 from pdfproj_dist.decision.baseline import MOST_BINS
 from pdfproj_dist.decision.validation import UNSCORED, Schedule, storage_order
 from pdfproj_dist.errors import InputError
@@ -77,6 +78,7 @@ def make_plan(
     rate = _sample_rate(job, clips, facts)
     typical_seconds = float(np.median([each.frames / each.sample_rate for each in facts]))
     design = job.design(rate, typical_seconds, labels, (each.sample_rate for each in facts))
+    _refuse_idle_preset(job, design, typical_seconds)
     if (cells := len(clips) * len(labels) * len(design.views)) > limits.MAX_CUBE_VALUES:
         raise InputError(
             f"Clips × labels × branches is {cells:,}, over the limit of "
@@ -114,6 +116,18 @@ def make_plan(
         (*notes, *folds.notes),
         is_synthetic,
     )
+
+
+def _refuse_idle_preset(job: Job, design: Design, typical_seconds: float) -> None:
+    """A stored job has its preset's defaults written out, and they would outrank a new one."""
+    chosen = design.views, design.recipe, design.rule.method
+    for name, other in PRESETS.items():
+        views = other.table(design.sample_rate, typical_seconds).views
+        if name != job.preset and (views, other.recipe, other.method) == chosen:
+            raise InputError(
+                f"preset = {job.preset!r} would change nothing, as the job spells out the {name!r} "
+                "preset. Remove its [hmm], [[branches]] and decision.method, or name that preset."
+            )
 
 
 def _sample_rate(job: Job, clips: Sequence[Clip], facts: Sequence[ClipFacts]) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pdfproj_dist.audio import locations
 from pdfproj_dist.decision import mixture
 from pdfproj_dist.decision.metrics import count_errors
-from pdfproj_dist.decision.mixture import ANNEALING_GRID, PAPER_ANNEALING
+from pdfproj_dist.decision.mixture import ANNEALING_GRID, LEAST_L, MOST_L, PAPER_ANNEALING
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
@@ -79,6 +79,7 @@ class CubeAccessor:
         `subset` names branches. `weights` are by branch, or by label and branch, and `priors` by
         label; either may be a mapping, in which what is left out gets 0.
         """
+        _check_annealing(annealing)
         cube = self._only(subset)
         likelihood, n_samples = _likelihoods(cube)
         alpha, shares = _shares(cube, weights, "weights"), _shares(cube, priors, "priors")
@@ -107,6 +108,7 @@ class CubeAccessor:
         weights: Shares = None,
     ) -> xr.DataArray:
         """The error at each l."""
+        _check_annealing(*grid)
         alpha = _shares(self._only(subset), weights, "weights")
         rates = mixture.error_curve(*self.scored(subset), grid, alpha)
         return xr.DataArray(rates, {"annealing": list(grid)}, name="error_rate")
@@ -136,6 +138,7 @@ class CubeAccessor:
         """The `subset` that errs least. Its error is optimistic: these same clips chose it."""
         from pdfproj_dist.decision.search import search_subset  # imports Numba
 
+        _check_annealing(annealing)
         cube, n_samples, truth = self.scored()
         found = list(search_subset(cube, n_samples, truth, annealing))
         scores = mixture.mixture_scores(cube[..., found], n_samples, annealing)
@@ -155,6 +158,8 @@ class CubeAccessor:
         from pdfproj_dist.reporting.figures import curve_figure
 
         subsets = subsets or {"All branches": None}
+        if not isinstance(subsets, Mapping):
+            raise InputError('Give each subset a title, as in {"Mine": [branch, ...]}.')
         curves = {title: self.error_curve(subset) for title, subset in subsets.items()}
         return curve_figure(ANNEALING_GRID, curves, self._is_synthetic)
 
@@ -212,10 +217,15 @@ def _incomplete(variable: str) -> InputError:
     )
 
 
+def _check_annealing(*values: float | None) -> None:
+    if not all(each is None or LEAST_L <= each <= MOST_L for each in values):
+        raise InputError(f"The annealing l must be from {LEAST_L} to {MOST_L}.")
+
+
 def _check_names(cube: xr.Dataset, dim: str, names: Any) -> None:
     known = cube[dim].values.tolist()
     if strangers := [name for name in names if name not in known]:
-        raise InputError(f"No {dim} {strangers[0]!r} here. Choose from: {', '.join(known)}.")
+        raise InputError(f"No {dim} {strangers[0]!r} here. Choose from: {known}.")
 
 
 def _shares(cube: xr.Dataset, given: Shares, what: str) -> np.ndarray | None:

@@ -67,16 +67,24 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+class _ImpatientClient(Client):
+    """Dask's timeout leaves out the handshake, which a server of another kind never answers."""
+
+    def start(self, **options: Any) -> None:
+        super().start(callback_timeout=1.5 * _CONNECT_SECONDS, **options)
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
     address = checked_address(address)
     with silence_dask():
         try:
-            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            client = _ImpatientClient(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, RuntimeError) as error:
+            cause = str(error.__cause__ or error) or "what listens there does not answer as Dask"
             raise RunError(
-                f"Cannot connect to the scheduler at {address} ({error.__cause__ or error}). "
-                "Check that it is running, and that any certificates are this cluster's."
+                f"Cannot connect to the scheduler at {address} ({cause}). Check its port, "
+                "that it is running, and that any certificates are this cluster's."
             ) from error
         try:
             silence_loop(client)

@@ -18,7 +18,7 @@ def job_status(out: str | os.PathLike) -> Status:
     """The state, stage, progress, MLflow link and any failure's cause of the run in a folder."""
     folder = run.folder_at(out)
     if (status := _current(folder)) is None:
-        raise InputError(f"{folder.location}: no run has started here. Check the path.")
+        raise InputError(f"{folder.location}: no run has started here. Give one run's own folder.")
     return status
 
 

@@ -28,7 +28,7 @@ def job_and_folder(
 ) -> tuple[Job, Folder]:
     job = source if isinstance(source, Job) else load_job(source, **settings)
     folder = run.folder_at(out or os.path.join(run.DEFAULT_PARENT, job.name))
-    if not out:
+    if not out and job.source != folder.location:  # that slip has a message of its own
         _refuse_namesake(job, folder)
     return job, folder
 

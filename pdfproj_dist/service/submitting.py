@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from pdfproj_dist.reporting.addresses import database_of, resolve_tracking_uri
 from pdfproj_dist.service import preflight
 from pdfproj_dist.service.clusters import connect, large_graphs
 from pdfproj_dist.service.driver import drive
-from pdfproj_dist.service.failures import explained
+from pdfproj_dist.service.failures import JobCancelledError, explained
 from pdfproj_dist.service.preparing import URGENT, job_and_folder, prepare, refuse_several_clusters
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.folder import Folder
@@ -107,7 +107,8 @@ def _drive_on_worker(
 
         status = Status(plan.job.name, ticket, submitted=True)
         status.host = worker.address
-        drive(plan, folder, client, tracking_uri, status, confirm_duty)
+        with suppress(JobCancelledError):  # which Dask would log as a failure
+            drive(plan, folder, client, tracking_uri, status, confirm_duty)
 
 
 def _claim(folder: Folder, ticket: str, stack: ExitStack) -> Callable[[], None]:

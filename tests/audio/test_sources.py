@@ -165,3 +165,18 @@ def test_every_bad_row_is_listed(tmp_path):
     assert [p.partition(":")[0] for p in problems] == [
         f"clips.csv row {n}" for n in (2, 4, 5, 6, 7)
     ]
+
+
+@pytest.mark.parametrize(
+    "span",
+    ["start,stop", "start,duration", "begin,end", "onset,offset", "Begin Time (s),End Time (s)"],
+)
+def test_a_span_under_other_names_is_not_ignored(tmp_path, span):
+    (tmp_path / "m.csv").write_text(f"path,label,{span}\na.wav,a,1,2")
+    assert any("look like a span" in each for each in problems_of(tmp_path / "m.csv"))
+
+
+@pytest.mark.parametrize("notes", ["duration,take", "offset,tonic", "start,end,duration"])
+def test_notes_on_a_file_are_not_taken_for_a_span(tmp_path, notes):
+    (tmp_path / "m.csv").write_text(f"path,label,{notes}\na.wav,a,1,2")
+    assert len(read_source(str(tmp_path / "m.csv"))) == 1

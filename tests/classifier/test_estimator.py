@@ -206,3 +206,5 @@ def test_saving_overwrites_nothing_else(fitted, tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
     with pytest.raises(InputError, match="something other"):
         fitted.save(tmp_path)
+    with pytest.raises(InputError, match="something other"):
+        fitted.save(tmp_path / "thesis.txt")

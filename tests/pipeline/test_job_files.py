@@ -33,6 +33,9 @@ def test_the_source_is_relative_to_the_file_and_options_override_it(tmp_path):
         (BRANCH.format("ar", 96, 8) * 129, "at most 128"),
         (BRANCH.format("ar", 6 * 997, 8) + BRANCH.format("ar", 6 * 991, 8), "common factors"),
         ("[synthetic]", "either `source` or"),
+        ("[hmm]\nfolds = 5", "above the first table"),
+        ('out = "x"', "option of the command"),
+        ('[branches]\nkind = "ar"', r"\[\[branches\]\]"),
         ("folds = three", "not valid TOML"),
     ],
 )

@@ -1,6 +1,7 @@
 """What is turned away before any work, with nothing touched."""
 
 import shutil
+import socket
 import time
 from functools import partial
 
@@ -9,6 +10,7 @@ from service.processes import free_port
 
 from pdfproj_dist import InputError, RunError, run_job
 from pdfproj_dist.cli import main
+from pdfproj_dist.service import clusters
 from pdfproj_dist.service.clusters import checked_address
 from pdfproj_dist.service.control import job_status
 from pdfproj_dist.storage.folder import Folder
@@ -114,3 +116,18 @@ def test_a_source_of_the_same_name_replaces_no_results_unasked(
     assert contents(tmp_path / "runs/sounds") == before
     shutil.rmtree(first)
     assert run(second)["clips"] == 36
+
+
+def test_a_server_of_another_kind_is_not_waited_for(job, out, store, monkeypatch):
+    monkeypatch.setattr(clusters, "_CONNECT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(RunError, match="Check its port"):
+            run_job(job, out, scheduler=address, tracking_uri=store)
+
+
+def test_a_preset_that_a_stored_job_outranks_is_refused(finished_run, client, out, store, tmp_path):
+    stored = (finished_run / "job.toml").read_text()
+    (tmp_path / "job.toml").write_text(stored.replace('preset = "default"', 'preset = "paper"'))
+    with pytest.raises(InputError, match="would change nothing"):
+        run_job(tmp_path / "job.toml", out, client=client, tracking_uri=store)
