@@ -83,6 +83,7 @@ def test_search_finds_the_one_informative_branch_and_says_it_is_optimistic(cube)
     ("options", "message"),
     [
         ({"subset": ["mfcc"]}, "No branch 'mfcc'"),
+        ({"annealing": 1000}, "from -30 to 15"),
         ({"subset": []}, "empty"),
         ({"weights": [1, 2]}, "one for each branch"),
         ({"priors": [1, 1, 1, -1]}, "negative"),
