@@ -14,3 +14,8 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Good input that could not be worked on: a full disk, a lost cluster, a cancelled job."""
+
+
+def taken_over(location: str) -> RunError:
+    """For a run, or a task of one, that finds a later run in its folder."""
+    return RunError(f"{location}: another run has taken over this folder.")

@@ -10,7 +10,7 @@ from pdfproj_dist.classifier.design import Design
 from pdfproj_dist.classifier.files import model_files
 from pdfproj_dist.classifier.model import Model
 from pdfproj_dist.decision.ridge import Ridge
-from pdfproj_dist.errors import RunError
+from pdfproj_dist.errors import taken_over
 from pdfproj_dist.pipeline.extraction import decode_unchanged
 from pdfproj_dist.pipeline.likelihoods import Likelihoods
 from pdfproj_dist.pipeline.modelling import Arrays, load_hmm
@@ -67,7 +67,7 @@ class Destination:
     def confirm(self) -> None:
         """Dask cannot stop a task that has started, so one may outlive its run."""
         if (status := read_status(self.folder)) and status.ticket != self.ticket:
-            raise RunError(f"{self.folder.location}: another run has taken over this folder.")
+            raise taken_over(self.folder.location)
 
 
 def seal_features(

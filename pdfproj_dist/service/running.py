@@ -45,12 +45,13 @@ def run_job(
             client = stack.enter_context(connect(scheduler))
         confirm_lock = stack.enter_context(run.claimed(folder))
         check_tracking(uri)
+        is_local = not client
         if client:
             check_workers(client)
-            plan = prepare(job, folder, client)
         else:  # inside the claim, so that no worker outlives the lock
             client = stack.enter_context(local_cluster(workers))
-            plan = prepare(job, folder, client)
+        plan = prepare(job, folder, client)
+        if is_local:
             ensure_compiled()  # only now, so that no refusal waits for it
         status = Status(job.name, uuid.uuid4().hex)
         return drive(plan, folder, client, uri, status, confirm_lock, on_progress)

@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Client, Reschedule, fire_and_forget, get_worker, worker_client
 from distributed.worker import WORKER_ANY_RUNNING
 
-from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.errors import InputError, taken_over
 from pdfproj_dist.pipeline.job import Job
 from pdfproj_dist.pipeline.plan import Plan
 from pdfproj_dist.reporting.addresses import database_of, resolve_tracking_uri
@@ -96,7 +96,7 @@ def _drive_on_worker(
         # Dask may start this days later, or after the last driver has already ended the job.
         if (found := read_status(folder)) and found != earlier:
             if found.ticket != ticket:
-                raise RunError(f"{folder.location}: another run has taken over this folder.")
+                raise taken_over(folder.location)
             if found.state in ("finished", "cancelled"):
                 return
 

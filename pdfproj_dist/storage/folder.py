@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pdfproj_dist.audio import locations
+from pdfproj_dist.audio.servers import BLOCK_BYTES
 
 SYSTEM_OPTIONS = {"use_listings_cache": False}  # other machines write here too
 STAGING = ".staged-"
@@ -101,7 +102,7 @@ class Folder:
     def open(self, name: str) -> IO[bytes]:
         if self.is_local:
             return open(self.path(name), "rb")
-        return self.system.open(self.path(name), "rb", block_size=4 << 20)
+        return self.system.open(self.path(name), "rb", block_size=BLOCK_BYTES)
 
     def read(self, name: str) -> bytes:
         return self.system.cat_file(self.path(name))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.errors import InputError, taken_over
 from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.lease import RENEWAL_SECONDS, Lease
 from pdfproj_dist.storage.ticker import ticking
@@ -38,7 +38,7 @@ def locked(folder: Folder) -> Iterator[Callable[[], None]]:
 
     def confirm() -> None:
         if lease.is_lost:
-            raise RunError(f"{folder.location}: another run has taken over this folder.")
+            raise taken_over(folder.location)
 
     if not lease.acquire():
         raise busy

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pdfproj_dist.errors import RunError
+from pdfproj_dist.errors import taken_over
 from pdfproj_dist.storage.folder import STAGING, Folder, overlapped
 
 
@@ -29,7 +29,7 @@ def replace(folder: Folder, files: Mapping[str, bytes | Path], seals: Sequence[s
         overlapped(stage, files.keys() - {seals[-1]})
         stage(seals[-1])
         if files.keys() - staging.files():  # a task that outlived its run, and was tidied away
-            raise RunError(f"{folder.location}: another run has taken over this folder.")
+            raise taken_over(folder.location)
     except BaseException:
         _discard(folder, name, seals)
         raise
