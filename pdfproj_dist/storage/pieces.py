@@ -4,6 +4,7 @@ A piece exists only once it is whole, so its name alone says that the work is do
 """
 
 import io
+import threading
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ import numpy as np
 
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.storage.folder import Folder
+
+# NumPy parses each header with `ast`, which early releases of Python 3.11 fail at on two threads.
+_PARSING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,11 @@ class Piece:
     def load(self, *names: str) -> dict[str, np.ndarray]:
         """These arrays, or all of them."""
         try:
-            with self.folder.open(self.file) as file, np.load(file, allow_pickle=False) as arrays:
+            with (
+                self.folder.open(self.file) as file,
+                np.load(file, allow_pickle=False) as arrays,
+                _PARSING,
+            ):
                 return {name: arrays[name] for name in names or arrays}
         except (zipfile.BadZipFile, EOFError, ValueError, FileNotFoundError) as error:
             self.folder.remove([self.file])
