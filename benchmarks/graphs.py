@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from distributed import get_task_stream
 
-from pdfproj_dist.audio.sources import read_source
-from pdfproj_dist.classifier.warmup import use_every_kernel
-from pdfproj_dist.pipeline.graph import JobGraph
-from pdfproj_dist.pipeline.job import load_job
-from pdfproj_dist.pipeline.resuming import unfinished_tasks
-from pdfproj_dist.pipeline.survey import survey
-from pdfproj_dist.service.local_cluster import local_cluster
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.cluster.local_cluster import local_cluster
+from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.workflow.graph import JobGraph
+from pdfproj_dist.workflow.job import load_job
+from pdfproj_dist.workflow.resuming import unfinished_tasks
+from pdfproj_dist.workflow.survey import survey
+from pdfproj_dist.workflow.warmup import use_every_kernel
 
 
 class Timing(NamedTuple):

@@ -16,8 +16,8 @@ from benchmarks import commands
 from benchmarks.graphs import time_graph
 from benchmarks.prediction import times_real_time
 from pdfproj_dist import MixtureClassifier
-from pdfproj_dist.audio.synthetic import SAMPLE_RATE, write_demo_set
-from pdfproj_dist.classifier.warmup import ensure_compiled
+from pdfproj_dist.data.synthetic import SAMPLE_RATE, write_demo_set
+from pdfproj_dist.workflow.warmup import ensure_compiled
 
 PARTS = ("jobs", "workers", "shapes", "tenfold")
 _REPEATS = 3

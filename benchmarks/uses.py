@@ -17,9 +17,9 @@ import soxr
 from sklearn.metrics import roc_auc_score
 
 from pdfproj_dist import MixtureClassifier
-from pdfproj_dist.audio.decoding import decode
-from pdfproj_dist.audio.sources import read_source
-from pdfproj_dist.classifier.detection import Event
+from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.io.decoding import decode
+from pdfproj_dist.model.detection import Event
 
 Figures = dict[str, float]
 ONSET_TOLERANCE = 0.1

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdfproj_dist.classifier.estimator import MixtureClassifier, load_model
+    from pdfproj_dist.cluster.control import cancel_job, job_status
+    from pdfproj_dist.cluster.running import run_job
+    from pdfproj_dist.cluster.submitting import submit_job
     from pdfproj_dist.errors import InputError, RunError
+    from pdfproj_dist.estimator import MixtureClassifier, load_model
     from pdfproj_dist.projection.branch import Branch
     from pdfproj_dist.reporting.accessor import open_cube
-    from pdfproj_dist.service.control import cancel_job, job_status
-    from pdfproj_dist.service.running import run_job
-    from pdfproj_dist.service.submitting import submit_job
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,14 +30,14 @@ __all__ = [
 _HOMES = {
     "Branch": "projection.branch",
     "InputError": "errors",
-    "MixtureClassifier": "classifier.estimator",
+    "MixtureClassifier": "estimator",
     "RunError": "errors",
-    "cancel_job": "service.control",
-    "job_status": "service.control",
-    "load_model": "classifier.estimator",
+    "cancel_job": "cluster.control",
+    "job_status": "cluster.control",
+    "load_model": "estimator",
     "open_cube": "reporting.accessor",
-    "run_job": "service.running",
-    "submit_job": "service.submitting",
+    "run_job": "cluster.running",
+    "submit_job": "cluster.submitting",
 }
 
 

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _compiled_kernels():
     """So that no test's command stops to say that it is compiling."""
-    from pdfproj_dist.classifier.warmup import ensure_compiled
+    from pdfproj_dist.workflow.warmup import ensure_compiled
 
     ensure_compiled()
 
@@ -36,7 +36,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def small_set(tmp_path_factory):
     """A folder of 4 labels with 9 synthetic clips each. Tests must not change it."""
-    from pdfproj_dist.audio.synthetic import write_demo_set
+    from pdfproj_dist.data.synthetic import write_demo_set
 
     folder = tmp_path_factory.mktemp("sounds") / "knocks"
     write_demo_set(folder, labels=4, clips=9)

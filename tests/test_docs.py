@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from pdfproj_dist import MixtureClassifier, limits
-from pdfproj_dist.classifier.settings import BranchRow, DecisionSettings, HmmSettings
-from pdfproj_dist.pipeline.job import Job, load_job
+from pdfproj_dist.model.settings import BranchRow, DecisionSettings, HmmSettings
 from pdfproj_dist.projection.branch import KINDS
 from pdfproj_dist.storage.schema import VARIABLES
+from pdfproj_dist.workflow.job import Job, load_job
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdfproj_dist.audio.clips import Clip
-from pdfproj_dist.decision.folds import partition
+from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.pipeline.folds import assign_folds, label_problems
+from pdfproj_dist.heads.folds import partition
+from pdfproj_dist.workflow.folds import assign_folds, label_problems
 
 
 def table(labels, **columns):

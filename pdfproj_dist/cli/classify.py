@@ -17,9 +17,9 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
     json
         Print a list of objects in place of the table.
     """
-    from pdfproj_dist.audio.clips import Clip
-    from pdfproj_dist.audio.sources import find_audio
-    from pdfproj_dist.classifier.batch import describe_verdicts, judge_clips
+    from pdfproj_dist.data.clips import Clip
+    from pdfproj_dist.data.sources import find_audio
+    from pdfproj_dist.model.batch import describe_verdicts, judge_clips
 
     paths, trained = find_audio(audio), ready_model(model)
     verdicts = describe_verdicts(trained, judge_clips(trained, [Clip(path, "") for path in paths]))
@@ -46,9 +46,9 @@ def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
     json
         Print one object in place of the table.
     """
-    from pdfproj_dist.audio.sources import read_source
-    from pdfproj_dist.classifier.batch import evaluate_clips
-    from pdfproj_dist.pipeline.job import load_job
+    from pdfproj_dist.data.sources import read_source
+    from pdfproj_dist.model.batch import evaluate_clips
+    from pdfproj_dist.workflow.job import load_job
 
     if (labelled := load_job(source).source) is None:
         raise InputError(f"{source}: names no source. Give the folder of synthetic audio itself.")

@@ -12,7 +12,7 @@ from cyclopts import Parameter, validators
 from pdfproj_dist.cli.output import error_cells, print_table, progress_bars, short_location
 
 if TYPE_CHECKING:
-    from pdfproj_dist.pipeline.job import Job
+    from pdfproj_dist.workflow.job import Job
 
 
 @Parameter(name="*")
@@ -49,7 +49,7 @@ class JobOptions:
 def demo(*, options: JobOptions | None = None) -> None:
     """Run the whole job on synthetic sounds of struck and dropped objects."""
     options = _begin(options)
-    from pdfproj_dist.pipeline.job import Job
+    from pdfproj_dist.workflow.job import Job
 
     _run(Job.checked({"name": "demo", "synthetic": {}, **options.settings()}, "demo"), options)
 
@@ -63,14 +63,14 @@ def run(source: str, /, *, options: JobOptions | None = None) -> None:
         A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
     """
     options = _begin(options)
-    from pdfproj_dist.pipeline.job import load_job
+    from pdfproj_dist.workflow.job import load_job
 
     _run(load_job(source, **options.settings()), options)
 
 
 def _begin(options: JobOptions | None) -> JobOptions:
     """Called before any slow import, so that local workers get ready meanwhile."""
-    from pdfproj_dist.service import head_start
+    from pdfproj_dist.cluster import head_start
 
     options = options or JobOptions()
     if options.scheduler is None:
@@ -79,7 +79,7 @@ def _begin(options: JobOptions | None) -> JobOptions:
 
 
 def _run(job: "Job", options: JobOptions) -> None:
-    from pdfproj_dist.service.running import run_job
+    from pdfproj_dist.cluster.running import run_job
 
     with _terminated_like_ctrl_c(), progress_bars() as show:
         summary = run_job(

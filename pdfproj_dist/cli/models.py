@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pdfproj_dist.classifier.model import Model
+    from pdfproj_dist.model.model import Model
 
 
 def ready_model(location: str) -> "Model":
     """A bad model is refused before any wait for the compiler."""
-    from pdfproj_dist.classifier.files import read_model
-    from pdfproj_dist.classifier.warmup import ensure_compiled
+    from pdfproj_dist.model.files import read_model
+    from pdfproj_dist.workflow.warmup import ensure_compiled
 
     model = read_model(location)
     ensure_compiled()

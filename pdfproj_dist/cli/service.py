@@ -27,7 +27,7 @@ def submit(source: str, /, *, options: JobOptions | None = None) -> None:
     source
         A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
     """
-    from pdfproj_dist.service.submitting import submit_job
+    from pdfproj_dist.cluster.submitting import submit_job
 
     options = options or JobOptions()
     if options.workers:
@@ -53,7 +53,7 @@ def status(out: str | None = None, /, *, json: bool = False) -> None:
     json
         Print JSON: an object for one run, or a list for a folder of runs.
     """
-    from pdfproj_dist.service.control import job_status, job_statuses
+    from pdfproj_dist.cluster.control import job_status, job_statuses
     from pdfproj_dist.storage import run
 
     location = run.folder_at(out or run.DEFAULT_PARENT).location
@@ -83,7 +83,7 @@ def cancel(out: str, /) -> None:
     out
         The run's folder or URL.
     """
-    from pdfproj_dist.service.control import cancel_job
+    from pdfproj_dist.cluster.control import cancel_job
 
     state = cancel_job(out).state
     if state == "running":
@@ -106,7 +106,7 @@ def certificates(
     days
         How long they are valid.
     """
-    from pdfproj_dist.service.certificates import ROLES, write_certificates
+    from pdfproj_dist.cluster.certificates import ROLES, write_certificates
 
     written = write_certificates(folder, days)
     rows = [[role, f". {shlex.quote(str(written / f'{role}.env'))}"] for role in ROLES]

@@ -36,7 +36,7 @@ def detect(
     """
     from csv import writer
 
-    from pdfproj_dist.classifier.detection import Event, detect_in_file
+    from pdfproj_dist.model.detection import Event, detect_in_file
 
     if json + csv + audacity > 1:
         raise InputError("Give only one of --json, --csv and --audacity.")
@@ -75,7 +75,7 @@ def synth(model: str, /, *, label: str, out: Path, count: int = 1, seed: int = 0
     """
     import soundfile
 
-    from pdfproj_dist.classifier.synthesis import synthesise
+    from pdfproj_dist.model.synthesis import synthesise
 
     trained = ready_model(model)
     sounds = synthesise(trained, label, count, seed)

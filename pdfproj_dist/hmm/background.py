@@ -3,7 +3,7 @@
 import numpy as np
 
 from pdfproj_dist.hmm.model import Hmm, Sequences
-from pdfproj_dist.hmm.moments import ROWS_AT_ONCE, gather_weighty
+from pdfproj_dist.hmm.moments import ROWS_AT_ONCE, nonzero_posteriors
 from pdfproj_dist.hmm.posteriors import forward_backward
 from pdfproj_dist.hmm.training import Recipe, train
 from pdfproj_dist.simd import kernel
@@ -70,7 +70,7 @@ def _fisher_scores(
     for s in range(states):
         tile = clip = 0
         while tile < posteriors.shape[1]:
-            found, tile = gather_weighty(posteriors, s, tile, chosen, weights)
+            found, tile = nonzero_posteriors(posteriors, s, tile, chosen, weights)
             for n in range(found):
                 for j in range(width - 1):
                     rows[n, 1 + j] = frames[chosen[n], j]

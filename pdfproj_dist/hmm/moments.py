@@ -14,7 +14,7 @@ _NARROWEST_FOR_BLAS = 21
 
 
 @inlined
-def gather_weighty(
+def nonzero_posteriors(
     posteriors: np.ndarray, state: int, tile: int, chosen: np.ndarray, weights: np.ndarray
 ) -> tuple[int, int]:
     """List a state's next frames of any weight, from `tile` on. Returns their count and end."""
@@ -78,7 +78,7 @@ def _moments_by_blas(frames: np.ndarray, origin: np.ndarray, posteriors: np.ndar
     for s in range(states):
         tile = 0
         while tile < posteriors.shape[1]:
-            found, tile = gather_weighty(posteriors, s, tile, chosen, weights)
+            found, tile = nonzero_posteriors(posteriors, s, tile, chosen, weights)
             for n in range(found):
                 root = np.sqrt(weights[n])
                 scaled[n, 0] = root

@@ -61,9 +61,11 @@ def forward_backward(
         for t in range(0, longest, RUN):
             log_likelihood += total(advance(emissions[t : t + RUN], moves, prior, alphas[t:]))
         if states == USUAL_STATES:
-            _retreat(USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows)
+            _backward_pass(
+                USUAL_STATES, emissions[:longest], transitions, lengths, prior, alphas, flows
+            )
         else:
-            _retreat(states, emissions[:longest], transitions, lengths, prior, alphas, flows)
+            _backward_pass(states, emissions[:longest], transitions, lengths, prior, alphas, flows)
         _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
         for lane, clip in enumerate(clips):
             for s in range(states if opens_clip[clip] else 0):
@@ -85,7 +87,7 @@ def _stretches(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inlined
-def _retreat(
+def _backward_pass(
     states: int,
     emissions: np.ndarray,
     transitions: np.ndarray,

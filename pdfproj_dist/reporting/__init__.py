@@ -1,1 +1,1 @@
-"""What a finished run shows: MLflow, figures, the report and the cube's accessor."""
+"""What a finished run shows: the report, its figures, the cube's accessor and the served model."""

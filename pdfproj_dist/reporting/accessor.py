@@ -9,13 +9,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pdfproj_dist.audio import locations
-from pdfproj_dist.decision import mixture
-from pdfproj_dist.decision.metrics import count_errors
-from pdfproj_dist.decision.mixture import ANNEALING_GRID, LEAST_L, MOST_L, PAPER_ANNEALING
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.heads import mixture
+from pdfproj_dist.heads.metrics import count_errors
+from pdfproj_dist.heads.mixture import ANNEALING_GRID, LEAST_L, MOST_L, PAPER_ANNEALING
+from pdfproj_dist.io import locations
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.formats import refuse_later_format
 from pdfproj_dist.storage.schema import STORE_FORMAT, VARIABLES, ZARR_FORMAT, zarr_store
 
@@ -136,7 +136,7 @@ class CubeAccessor:
 
     def search(self, annealing: float = PAPER_ANNEALING) -> dict[str, Any]:
         """The `subset` that errs least. Its error is optimistic: these same clips chose it."""
-        from pdfproj_dist.decision.search import search_subset  # imports Numba
+        from pdfproj_dist.heads.search import search_subset  # imports Numba
 
         _check_annealing(annealing)
         cube, n_samples, truth = self.scored()
@@ -164,7 +164,7 @@ class CubeAccessor:
         return curve_figure(ANNEALING_GRID, curves, self._is_synthetic)
 
     def scored(self, subset: Subset = None) -> Scored:
-        """Checked arrays, for calling the functions of `pdfproj_dist.decision` directly."""
+        """Checked arrays, for calling the functions of `pdfproj_dist.heads` directly."""
         cube = self._judged().pdfproj._only(subset)
         return Scored(*_likelihoods(cube), _positions(cube.truth.values, cube.label.values))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from pdfproj_dist.decision.mixture import mixture_scores, own_likelihoods
+from pdfproj_dist.heads.mixture import mixture_scores, own_likelihoods
 from pdfproj_dist.reporting.accessor import Scored
 
 # A label is suspect when this share of the branches, each alone, choose one and the same other

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pdfproj_dist.decision.metrics import reliability
 from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.heads.metrics import reliability
 from pdfproj_dist.reporting import diagnosis, figures
 from pdfproj_dist.reporting.accessor import CubeAccessor
 from pdfproj_dist.reporting.excerpts import LONGEST_SECONDS, Excerpt, excerpt_of

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from pdfproj_dist.classifier.batch import describe_verdicts
-from pdfproj_dist.classifier.estimator import MixtureClassifier, load_model
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.estimator import MixtureClassifier, load_model
+from pdfproj_dist.model.batch import describe_verdicts
 
 # Set by MLflow's scoring server, by MLServer, and by Databricks' serving.
 _SERVER_VARIABLES = ("__pyfunc_model_path__", "MLSERVER_", "IS_IN_DB_MODEL_SERVING_ENV")

@@ -12,9 +12,9 @@ import numpy as np
 import zarr
 
 from pdfproj_dist.errors import RunError
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.storage import replacing
-from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.schema import ZARR_FORMAT, store_files, zarr_store
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import time
 import uuid
 from contextlib import suppress
 
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
 
 RENEWAL_SECONDS = 2.0
 _RELEASED = b"released"

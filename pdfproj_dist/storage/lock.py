@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from pdfproj_dist.errors import InputError, taken_over
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage.lease import RENEWAL_SECONDS, Lease
 from pdfproj_dist.storage.ticker import ticking
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdfproj_dist.errors import RunError
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
 
 # NumPy parses each header with `ast`, which early releases of Python 3.11 fail at on two threads.
 _PARSING = threading.Lock()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pdfproj_dist.errors import taken_over
-from pdfproj_dist.storage.folder import STAGING, Folder, overlapped
+from pdfproj_dist.io.folder import STAGING, Folder, overlapped
 
 
 def replace(folder: Folder, files: Mapping[str, bytes | Path], seals: Sequence[str]) -> None:

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pdfproj_dist.audio import locations
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.io import locations
+from pdfproj_dist.io.folder import PARTIAL, Folder
 from pdfproj_dist.storage import replacing
-from pdfproj_dist.storage.folder import PARTIAL, Folder
 from pdfproj_dist.storage.formats import refuse_later_format
 from pdfproj_dist.storage.lock import LOCK, locked
 

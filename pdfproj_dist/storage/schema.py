@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.storage.folder import SYSTEM_OPTIONS, Folder
+from pdfproj_dist.io.folder import SYSTEM_OPTIONS, Folder
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,8 +6,8 @@ import time
 from dataclasses import asdict, dataclass, field, fields
 from typing import Literal
 
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
 
 State = Literal["running", "finished", "failed", "stopped", "cancelled", "dead"]
 Progress = dict[str, tuple[int, int]]  # by stage: tasks done, and in all

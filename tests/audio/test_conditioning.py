@@ -3,8 +3,8 @@ import pytest
 import soxr
 from scipy.signal import lfilter
 
-from pdfproj_dist.audio.conditioning import Conditioner, working_rate
 from pdfproj_dist.projection.branch import Branch, project_clips
+from pdfproj_dist.projection.conditioning import Conditioner, working_rate
 
 CONDITION = Conditioner(32000, multiple=768, shortest=2304)
 SOUND = 0.1 * lfilter([1], [1, -0.5], np.random.default_rng(0).standard_normal(9000))

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from pdfproj_dist.audio.clips import Clip
-from pdfproj_dist.audio.decoding import decode, read_header, stream
-from pdfproj_dist.audio.inspection import digest, header_problems, inspect_clips
-from pdfproj_dist.audio.sources import find_audio
-from pdfproj_dist.audio.waveforms import check_waveform
+from pdfproj_dist.data.clips import Clip
+from pdfproj_dist.data.inspection import digest, header_problems, inspect_clips
+from pdfproj_dist.data.sources import find_audio
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.io.decoding import decode, read_header, stream
+from pdfproj_dist.io.waveforms import check_waveform
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
 RATE = 16_000
@@ -252,7 +252,7 @@ def test_bad_arrays_are_refused(samples, cause):
 
 def test_finding_and_decoding_import_nothing_slow():
     code = (
-        "import sys, pdfproj_dist.audio.sources; sys.exit(bool({'pandas', 'av'} & {*sys.modules}))"
+        "import sys, pdfproj_dist.data.sources; sys.exit(bool({'pandas', 'av'} & {*sys.modules}))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

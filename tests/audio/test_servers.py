@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from pdfproj_dist.audio.clips import Clip
-from pdfproj_dist.audio.decoding import decode
-from pdfproj_dist.audio.inspection import header_problems, inspect_clips
-from pdfproj_dist.audio.sources import read_source
+from pdfproj_dist.data.clips import Clip
+from pdfproj_dist.data.inspection import header_problems, inspect_clips
+from pdfproj_dist.data.sources import read_source
 from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.io.decoding import decode
 
 RATE = 48_000
 PCM = np.random.default_rng(0).integers(-9000, 9000, (100 * RATE, 1), dtype=np.int16)  # 9.6 MB

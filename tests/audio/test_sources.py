@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from pdfproj_dist.audio.clips import Clip
-from pdfproj_dist.audio.decoding import decode
-from pdfproj_dist.audio.sources import find_audio, read_source
+from pdfproj_dist.data.clips import Clip
+from pdfproj_dist.data.sources import find_audio, read_source
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.io.decoding import decode
 
 ODD_LABELS = ["007", "<b>", "=1+1", "NA", "door (slam), loud", "türklingel", "x [1]", "犬"]
 CLUTTER = [".DS_Store", "a/._x.wav", "__MACOSX/a/x.wav", ".git/x.wav", "a/Thumbs.db", "a/README"]

@@ -1,6 +1,6 @@
-from pdfproj_dist.audio.inspection import inspect_clips
-from pdfproj_dist.audio.sources import read_source
-from pdfproj_dist.audio.synthetic import write_demo_set
+from pdfproj_dist.data.inspection import inspect_clips
+from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.data.synthetic import write_demo_set
 
 
 def test_the_demo_set_has_its_shape_and_follows_its_seed(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 
 from benchmarks import uses
-from pdfproj_dist.audio.synthetic import SAMPLE_RATE, demo_files
+from pdfproj_dist.data.synthetic import SAMPLE_RATE, demo_files
 
 # Awkward as file names, as spreadsheet cells and in a label track.
 LABELS = ("=1+1", "../犬", "two\tparts\nand lines", "tin")

@@ -10,10 +10,10 @@ import soxr
 from classifier.demo_sounds import LABELS, classifier, clips
 
 from benchmarks import uses
-from pdfproj_dist.audio.denoising import denoise
-from pdfproj_dist.audio.events import Cut, find_events
-from pdfproj_dist.classifier.detection import detect
 from pdfproj_dist.cli import main
+from pdfproj_dist.model.denoising import denoise
+from pdfproj_dist.model.detection import detect
+from pdfproj_dist.model.events import Cut, find_events
 
 
 def test_events_are_found_and_labelled():

@@ -5,7 +5,7 @@ import pytest
 import scipy.fft
 import scipy.linalg
 
-from pdfproj_dist.decision.descriptors import describe, descriptor_sizes
+from pdfproj_dist.projection.descriptors import describe, descriptor_sizes
 
 
 def emphasis(power, exponent):

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from pdfproj_dist import Branch, InputError
-from pdfproj_dist.classifier.presets import PRESETS
+from pdfproj_dist.model.presets import PRESETS
 from pdfproj_dist.projection.branch import project_clips
 from pdfproj_dist.projection.saddle import normalising_offset
 from pdfproj_dist.projection.segmentation import bin_weights, cut_segments, window

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.reporting.accessor import open_cube
-from pdfproj_dist.reporting.environment import ENVIRONMENT
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.tracking.environment import ENVIRONMENT
 
 os.environ.update(ENVIRONMENT)  # tests call MLflow and trackers outside a logbook
 

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from pdfproj_dist import job_status, run_job
-from pdfproj_dist.reporting.connection import connect, upload
-from pdfproj_dist.reporting.environment import ENVIRONMENT, mlflow_environment
+from pdfproj_dist.tracking.connection import connect, upload
+from pdfproj_dist.tracking.environment import ENVIRONMENT, mlflow_environment
 
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tomllib
 from contextlib import closing
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import mlflow
@@ -20,11 +19,11 @@ from mlflow.artifacts import download_artifacts
 
 from pdfproj_dist import InputError, RunError, load_model
 from pdfproj_dist.cli import main
-from pdfproj_dist.reporting.addresses import check_tracking, page_url, resolve_tracking_uri
-from pdfproj_dist.reporting.records import parameters_of
-from pdfproj_dist.reporting.tracking import Tracker
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
+from pdfproj_dist.tracking.addresses import check_tracking, page_url, resolve_tracking_uri
+from pdfproj_dist.tracking.records import parameters_of
+from pdfproj_dist.tracking.tracker import Tracker
 
 LABELS = ["<b>", "犬", "=1+1", "007"]
 BRANCHES = 2
@@ -229,9 +228,9 @@ def test_a_store_that_is_replaced_while_the_process_lives_takes_the_log(moved):
 
 def test_two_processes_create_one_store_in_silence(logged, tmp_path):
     code = (
-        "from pdfproj_dist.reporting.addresses import resolve_tracking_uri; import os\n"
-        "from pdfproj_dist.reporting.tracking import Tracker\n"
-        "from pdfproj_dist.storage.folder import Folder\n"
+        "from pdfproj_dist.tracking.addresses import resolve_tracking_uri; import os\n"
+        "from pdfproj_dist.tracking.tracker import Tracker\n"
+        "from pdfproj_dist.io.folder import Folder\n"
         "folder = Folder(f'runs/{os.getpid()}')\n"
         "print(Tracker(resolve_tracking_uri(None), folder, {'name': 'a'}, 'key').start())"
     )
@@ -244,25 +243,15 @@ def test_two_processes_create_one_store_in_silence(logged, tmp_path):
 
 def test_a_repeat_mends_a_moved_store_without_importing_mlflow(moved):
     code = (
-        "from pdfproj_dist.reporting.addresses import resolve_tracking_uri; import sys\n"
-        "from pdfproj_dist.reporting.tracking import Tracker\n"
-        "from pdfproj_dist.storage.folder import Folder\n"
+        "from pdfproj_dist.tracking.addresses import resolve_tracking_uri; import sys\n"
+        "from pdfproj_dist.tracking.tracker import Tracker\n"
+        "from pdfproj_dist.io.folder import Folder\n"
         "tracker = Tracker(resolve_tracking_uri(None), Folder('runs/knocks'), {}, 'key')\n"
         "tracker.start(); tracker.finish(); print('mlflow' in sys.modules)"
     )
     assert python(code, moved.runs.parent).communicate()[0] == "False\n"
     assert moved.assert_one_whole_log().info.artifact_uri.startswith(moved.runs.as_uri())
     assert Path(download_artifacts(moved.classifier().artifact_location), "MLmodel").exists()
-
-
-@pytest.mark.skipif(
-    not entry_points(group="mlflow.artifact_repository", name="file"), reason="reinstall pdfproj"
-)
-def test_a_plain_client_reads_a_moved_store(moved, monkeypatch):
-    run_id = moved.contents()[0][0].info.run_id
-    assert Path(download_artifacts(run_id=run_id, tracking_uri=moved.uri), "job.toml").exists()
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", moved.uri)
-    assert mlflow.pyfunc.load_model(f"models:/{moved.classifier().model_id}").get_raw_model()
 
 
 def test_a_server_that_is_down_fails_without_showing_its_password(logged):

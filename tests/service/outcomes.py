@@ -5,7 +5,7 @@ import re
 import pytest
 import xarray as xr
 
-from pdfproj_dist.reporting.connection import connect
+from pdfproj_dist.tracking.connection import connect
 
 BRANCHES = """branches = [
     { kind = "mfcc", segment = 384, size = 8 },

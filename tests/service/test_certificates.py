@@ -5,7 +5,7 @@ from service.outcomes import messages
 from service.processes import NO_DASHBOARD, free_port, is_listening
 
 from pdfproj_dist.cli import main
-from pdfproj_dist.service.certificates import ROLES, tls_variables, write_certificates
+from pdfproj_dist.cluster.certificates import ROLES, tls_variables, write_certificates
 
 
 def test_keys_are_private_and_never_overwritten(tmp_path):

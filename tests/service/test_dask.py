@@ -13,14 +13,14 @@ from service.outcomes import assert_logged_once, assert_same_cube, messages, wri
 from service.processes import Cluster, Gate, ended, wait_for
 
 from pdfproj_dist import InputError, RunError, cancel_job, job_status, run_job, submit_job
-from pdfproj_dist.pipeline import steps
-from pdfproj_dist.pipeline.graph import JobGraph
-from pdfproj_dist.pipeline.job import load_job
-from pdfproj_dist.pipeline.resuming import unfinished_tasks
-from pdfproj_dist.service import driver, preflight
-from pdfproj_dist.service.local_cluster import local_cluster
-from pdfproj_dist.service.preparing import prepare
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.cluster import driver, preflight
+from pdfproj_dist.cluster.local_cluster import local_cluster
+from pdfproj_dist.cluster.preparing import prepare
+from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.workflow import steps
+from pdfproj_dist.workflow.graph import JobGraph
+from pdfproj_dist.workflow.job import load_job
+from pdfproj_dist.workflow.resuming import unfinished_tasks
 
 slow = pytest.mark.slow
 SCORING = r"open .*/work/score-.*partial"

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from service.stack import DEPLOY, compose_config, copy_deploy, provided, set_up, tool
 
 from pdfproj_dist import __version__
-from pdfproj_dist.service.certificates import tls_variables
+from pdfproj_dist.cluster.certificates import tls_variables
 
 
 @pytest.fixture

@@ -23,8 +23,8 @@ from service.outcomes import (
 from service.processes import Cluster, Gate, TrackingServer, is_alive, wait_for
 
 from pdfproj_dist import load_model
-from pdfproj_dist.reporting.connection import connect
-from pdfproj_dist.service.control import job_status
+from pdfproj_dist.cluster.control import job_status
+from pdfproj_dist.tracking.connection import connect
 
 slow = pytest.mark.slow
 SCORING = r"open .*/work/score-.*partial"

@@ -6,8 +6,8 @@ import pytest
 from service.processes import wait_for
 
 from pdfproj_dist import InputError, RunError
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.lease import Lease
 from pdfproj_dist.storage.lock import LOCK, locked
 

@@ -10,10 +10,10 @@ from service.processes import free_port
 
 from pdfproj_dist import InputError, RunError, run_job
 from pdfproj_dist.cli import main
-from pdfproj_dist.service import clusters
-from pdfproj_dist.service.clusters import checked_address
-from pdfproj_dist.service.control import job_status
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.cluster import clusters
+from pdfproj_dist.cluster.clusters import checked_address
+from pdfproj_dist.cluster.control import job_status
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage.status import Status, write_status
 
 

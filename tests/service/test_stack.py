@@ -9,8 +9,8 @@ from service.outcomes import assert_logged_once, assert_same_cube, write_job
 from service.processes import Gate, wait_for
 from service.stack import Stack
 
-from pdfproj_dist.reporting.connection import connect
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.tracking.connection import connect
 
 pytestmark = pytest.mark.slow
 OUT = "s3://pdfproj/runs/knocks"

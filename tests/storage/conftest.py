@@ -5,7 +5,7 @@ import pytest
 from service.processes import Processes, free_port, is_listening
 from service.stack import tool
 
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
 
 AWKWARD = "take [1]*? #2 %20 é"  # a pattern to fsspec, and a URL to Zarr
 

@@ -5,8 +5,8 @@ import errno
 import pytest
 
 from pdfproj_dist import InputError
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
 
 
 def test_names_are_never_patterns(folder):

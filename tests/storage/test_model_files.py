@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from pdfproj_dist.classifier.files import model_files, read_model, write_model
+from pdfproj_dist.model.files import model_files, read_model, write_model
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 

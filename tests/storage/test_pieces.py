@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from pdfproj_dist.storage.folder import Folder
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
 
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from pdfproj_dist import RunError
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.folder import Folder
 
 COMMON = ["cube.zarr/.zgroup", "cube.zarr/.zmetadata", "model/model.json", "model/arrays.npz"]
 OLD, NEW = (

@@ -6,8 +6,8 @@ import xarray as xr
 import zarr
 
 from pdfproj_dist import Branch, RunError
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import features, run
-from pdfproj_dist.storage.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
 from pdfproj_dist.storage.schema import build_dataset, zarr_store
 

@@ -17,7 +17,7 @@ import soundfile
 import xarray as xr
 
 from pdfproj_dist import job_status, load_model, open_cube, run_job
-from pdfproj_dist.pipeline.job import load_job
+from pdfproj_dist.workflow.job import load_job
 
 STORED = sorted(Path(__file__).parent.glob("format-*"))
 RATE = 8000

@@ -1,1 +1,0 @@
-"""The classifier: its design, training, files and uses."""

@@ -1,0 +1,1 @@
+"""Running a job on Dask: the executor, its cache, and submit, status and cancel."""

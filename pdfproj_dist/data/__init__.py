@@ -1,0 +1,1 @@
+"""The clip table, the sources that fill it, and its folds."""

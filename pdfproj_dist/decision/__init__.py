@@ -1,1 +1,0 @@
-"""From likelihoods and statistics to labels and probabilities. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""From evidence to labels and probabilities. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Locations, folders and decoding, on any fsspec file system."""

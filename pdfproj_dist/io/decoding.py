@@ -1,0 +1,93 @@
+"""Files as checked float32 samples of shape (frames, channels), full scale ±1."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pdfproj_dist.errors import InputError
+from pdfproj_dist.io import checks
+from pdfproj_dist.io.decoders import Blocks, Header, open_audio
+
+_END_SLACK_SECONDS = 0.05  # an annotation's last time is often rounded up
+
+
+def read_header(path: str) -> Header:
+    """The header of a recording of any length."""
+    with open_audio(path) as (header, _):
+        _check_header(path, header)
+    return header
+
+
+def clip_span(path: str, header: Header, start: float | None, end: float | None) -> range:
+    """The frames from `start` to `end` seconds, if they lie in the file and make a clip."""
+    rate, seconds = header.sample_rate, header.frames / header.sample_rate
+    if not (0 <= (start or 0) < seconds and (end or 0) <= seconds + _END_SLACK_SECONDS):
+        raise InputError(
+            f"{_span_name(path, start, end)}: the file lasts only {seconds:.6g} s. "
+            "Give `start` and `end` in seconds from its beginning."
+        )
+    first = round((start or 0) * rate)
+    last = header.frames if end is None else min(round(end * rate), header.frames)
+    checks.check_length(_span_name(path, start, end), rate, last - first, header.channels)
+    return range(first, last)
+
+
+def decode(
+    path: str, start: float | None = None, end: float | None = None
+) -> tuple[np.ndarray, int]:
+    """The samples of a file, or of its span from `start` to `end` seconds, and their rate."""
+    samples, header = decode_with_header(path, start, end)
+    return samples, header.sample_rate
+
+
+def decode_with_header(
+    path: str, start: float | None = None, end: float | None = None
+) -> tuple[np.ndarray, Header]:
+    with open_audio(path) as (header, blocks):
+        _check_header(path, header)
+        # Gathered block by block, so that a header's claim is never what gets allocated.
+        pieces = list(_cut(blocks, clip_span(path, header, start, end)))
+    name = _span_name(path, start, end)
+    checks.check_not_empty(name, sum(map(len, pieces)))
+    samples = np.ascontiguousarray(np.concatenate(pieces))
+    checks.check_finite(name, samples)
+    return samples, header
+
+
+def stream(path: str, seconds: float) -> Iterator[np.ndarray]:
+    """A recording of any length in consecutive blocks of `seconds`; the last may be shorter."""
+    with open_audio(path) as (header, blocks):
+        _check_header(path, header)
+        size = max(1, round(seconds * header.sample_rate))
+        pending: list[np.ndarray] = []
+        total = 0
+        for piece in _cut(blocks, range(header.frames)):
+            checks.check_finite(path, piece)
+            while len(piece):
+                head, piece = np.split(piece, [size - total % size])
+                pending.append(head)
+                total += len(head)
+                if total % size == 0:
+                    yield np.concatenate(pending)
+                    pending = []
+    checks.check_not_empty(path, total)
+    if pending:
+        yield np.concatenate(pending)
+
+
+def _check_header(path: str, header: Header) -> None:
+    checks.check_format(path, header.sample_rate, header.channels)
+    checks.check_not_empty(path, header.frames)
+
+
+def _span_name(path: str, start: float | None, end: float | None) -> str:
+    if start is None and end is None:
+        return path
+    return f"{path} from {start or 0:g} s to " + ("its end" if end is None else f"{end:g} s")
+
+
+def _cut(blocks: Blocks, span: range) -> Iterator[np.ndarray]:
+    for position, block in blocks(span.start):
+        yield block[max(0, span.start - position) : max(0, span.stop - position)]
+        if position + len(block) >= span.stop:
+            return

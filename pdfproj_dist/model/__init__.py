@@ -1,0 +1,1 @@
+"""A trained model: its settings, files and uses."""

@@ -1,0 +1,69 @@
+"""A model's verdicts on clips in files."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pdfproj_dist.data.clips import Clip
+from pdfproj_dist.data.inspection import header_problems, problems_found_quickly
+from pdfproj_dist.errors import InputError
+from pdfproj_dist.heads.metrics import calibration_error, count_errors
+from pdfproj_dist.io.decoding import decode
+from pdfproj_dist.model.bandwidth import check_rate
+from pdfproj_dist.model.model import Model, Sound, Verdicts
+
+
+def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
+    """Refuses with every problem at once, and before decoding where headers show them."""
+    if any(headers := header_problems(clips)):
+        raise InputError(*problems_found_quickly(clips, headers))
+    problems: list[str] = []
+
+    def sounds() -> Iterator[Sound]:
+        for clip in clips:
+            try:
+                samples, rate = decode(clip.path, clip.start, clip.end)
+                check_rate(model.design, rate, clip.path)
+                yield samples, rate
+            except InputError as error:
+                problems.append(clip.locate(str(error)))
+
+    verdicts = model.judge(sounds())
+    if problems:
+        raise InputError(*problems)
+    return verdicts
+
+
+def describe_verdicts(model: Model, verdicts: Verdicts) -> list[dict[str, Any]]:
+    """Each clip's likeliest label, its probability, and whether the clip is unknown."""
+    return [
+        {"label": model.labels[row.argmax()], "probability": float(row.max()), "unknown": bool(odd)}
+        for row, odd in zip(verdicts.probability, verdicts.unknown, strict=True)
+    ]
+
+
+def evaluate_clips(model: Model, clips: Sequence[Clip]) -> dict[str, Any]:
+    """Errors on labelled clips; with a `split`, on its test clips alone."""
+    clips = [clip for clip in clips if clip.split != "train"]
+    index_of = {str(label): index for index, label in enumerate(model.labels)}
+    if not clips:
+        raise InputError("The source has no `test` clips. Mark some, or remove the `split` column.")
+    if strangers := sorted({clip.label for clip in clips} - index_of.keys()):
+        raise InputError(
+            *(f"The model was not trained on {each!r}. Rename or remove it." for each in strangers)
+        )
+    verdicts = judge_clips(model, clips)
+    truth = np.array([index_of[clip.label] for clip in clips])
+    predicted = verdicts.probability.argmax(axis=1)
+    return {
+        "clips": len(clips),
+        **count_errors(predicted, truth),
+        "calibration_error": calibration_error(verdicts.probability, truth),
+        "unknown": int(verdicts.unknown.sum()),
+        "labels": [
+            {"label": label, "clips": int(own.sum()), **count_errors(predicted[own], truth[own])}
+            for label, index in index_of.items()
+            if (own := truth == index).any()
+        ],
+    }

@@ -1,0 +1,68 @@
+"""What a sample of the training clips shows, and detection, synthesis and band filling need."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from pdfproj_dist.hmm.forms import FORMS
+from pdfproj_dist.model.bandwidth import BandPrior, Bands
+from pdfproj_dist.model.design import Design, View
+from pdfproj_dist.model.events import attack
+from pdfproj_dist.projection.branch import project_clips
+
+_SAMPLES = 1 << 21
+_CLIPS = 200
+_SEGMENTS_OF_A_CLIP = 200
+
+
+class Habits(NamedTuple):
+    lead: np.ndarray  # (): the median number of samples before a clip's attack
+    levels: np.ndarray  # (2,): the RMS of a quiet clip and of a loud one
+    means: np.ndarray  # (labels, dimension): of the voice's features
+    bounds: np.ndarray  # (2, dimension): their least and greatest values
+
+
+def voice(design: Design) -> View:
+    """The view to synthesise from: one that knows the whole spectrum, finely, every 24 ms."""
+
+    def drawbacks(view: View) -> tuple:
+        branch = view.branch
+        return (
+            len(range(branch.dimension)[FORMS[view.form].levelled]),
+            -min(branch.dimension, 32),
+            abs(np.log(branch.segment / design.sample_rate / 0.024)),
+        )
+
+    return min(design.views, key=drawbacks)
+
+
+def sample_clips(truth: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
+    """The first few clips of each label, as indices."""
+    labels = np.unique(truth)
+    each = max(1, int(min(_CLIPS, _SAMPLES / n_samples.mean()) / len(labels)))
+    return np.concatenate([np.flatnonzero(truth == label)[:each] for label in labels])
+
+
+def study(
+    design: Design, waveforms: Iterable[np.ndarray], truth: np.ndarray
+) -> tuple[Habits, BandPrior]:
+    """From conditioned clips of every label, of which only one is in memory at a time."""
+    branch = voice(design).branch
+    leads, levels, means, extremes, log_powers = [], [], [], [], []
+    for waveform in waveforms:
+        leads.append(attack(waveform, design.sample_rate))
+        levels.append(waveform.std(dtype=np.float64))
+        features = project_clips([waveform], [branch], design.sample_rate)[branch].features
+        means.append(features.mean(axis=0))
+        extremes += [features.min(axis=0), features.max(axis=0)]
+        bands = Bands.of(design, waveform)
+        stride = 1 + len(bands.log_power) // _SEGMENTS_OF_A_CLIP
+        log_powers.append(bands.log_power[::stride].astype(np.float32))
+    habits = Habits(
+        np.array(np.median(leads)),
+        np.quantile(levels, [0.1, 0.9]),
+        np.array([np.array(means)[truth == label].mean(axis=0) for label in np.unique(truth)]),
+        np.quantile(extremes, [0, 1], axis=0),
+    )
+    return habits, BandPrior.fit(log_powers)

@@ -1,1 +1,0 @@
-"""Running a job: clusters, the driver, and submit, status and cancel."""

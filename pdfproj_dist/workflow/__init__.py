@@ -1,0 +1,1 @@
+"""The job file and the training recipe, which any executor can run."""

@@ -1,0 +1,152 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+from scipy.stats import binomtest
+from sklearn.linear_model import Ridge as ReferenceRidge
+
+from pdfproj_dist.heads import calibration, metrics, mixture, ridge
+from pdfproj_dist.heads.evidence import Evidence
+from pdfproj_dist.heads.rules import Calibration, Rule
+from pdfproj_dist.heads.search import learn_weights, search_subset
+from pdfproj_dist.heads.validation import UNSCORED, Schedule, storage_order
+from pdfproj_dist.projection.descriptors import describe, descriptor_sizes
+
+
+def made_up_cube(clips=150, labels=4, branches=6, seed=0, strength=1.0):
+    random = np.random.default_rng(seed)
+    truth = np.arange(clips) % labels
+    n_samples = random.integers(1, 20, clips) * 768
+    per_sample = 0.05 * random.standard_normal((clips, labels, branches))
+    per_sample[np.arange(clips), truth] += 0.04 * strength
+    return (3 + per_sample) * n_samples[:, None, None], n_samples, truth
+
+
+def test_equations_3_4_and_6():
+    cube, n, truth = made_up_cube()
+    alpha, priors = np.arange(1, 7) / 21, np.array([0.1, 0.2, 0.3, 0.4])
+    annealed = logsumexp(cube / (n * np.exp(-2))[:, None, None], axis=2, b=alpha) + np.log(priors)
+    np.testing.assert_allclose(mixture.mixture_scores(cube, n, -2, alpha, priors), annealed)
+    np.testing.assert_allclose(mixture.mixture_scores(cube, n, None), logsumexp(cube, 2, 1 / 6))
+    own = [cube[truth == label, label].sum(axis=0).argmax() for label in range(4)]
+    weights = mixture.class_specific_weights(cube, truth)
+    np.testing.assert_allclose(
+        mixture.mixture_scores(cube, n, None, weights), cube[:, range(4), own]
+    )
+
+
+def errors_of(subset, cube, n, truth, annealing):
+    scores = logsumexp(cube[..., list(subset)] / (n * np.exp(annealing))[:, None, None], axis=2)
+    return (scores.argmax(axis=1) != truth).sum()
+
+
+@pytest.mark.parametrize("annealing", [-12, -3, 2])
+def test_search_is_no_worse_than_any_subset_of_up_to_four(annealing):
+    cube, n, truth = made_up_cube(branches=7)
+    cube[..., 0] += 2 * n[:, None]  # so far ahead that the others underflow beside it
+    small = (each for size in range(1, 5) for each in combinations(range(7), size))
+    fewest = min(errors_of(each, cube, n, truth, annealing) for each in small)
+    found = search_subset(cube, n, truth, annealing)
+    assert errors_of(found, cube, n, truth, annealing) <= fewest
+
+
+def test_search_goes_on_greedily_while_it_helps():
+    cube, n, truth = made_up_cube(clips=2000, branches=9, strength=0.5)
+    assert len(search_subset(cube, n, truth, 2)) > 4
+
+
+def test_learned_weights_silence_a_misleading_branch():
+    cube, n, truth = made_up_cube(clips=600)
+    cube[..., 0] = np.roll(cube[..., 0], 1, axis=1) + 0.3 * n[:, None]
+    weights = learn_weights(cube[:300], n[:300], truth[:300], -3)
+    flat, learned = (
+        mixture.error_curve(cube[300:], n[300:], truth[300:], [-3], each)[0]
+        for each in (None, weights)
+    )
+    assert learned < 0.4 < 0.7 < flat
+
+
+def test_stacking_calibrates_and_ignores_noise():
+    random = np.random.default_rng(0)
+    logits = 2 * random.standard_normal((6000, 5))
+    truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    experts = np.stack([random.standard_normal(logits.shape), 10 * logits], axis=2)
+    weights = calibration.stack(experts, truth)
+    np.testing.assert_allclose(weights, [0, 0.1], atol=0.02)
+    assert metrics.calibration_error(softmax(experts @ weights, axis=1), truth) < 0.03
+    assert metrics.calibration_error(softmax(10 * logits, axis=1), truth) > 0.2
+
+
+def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
+    random, labels = np.random.default_rng(0), 1000
+    logits = 6 * random.standard_normal((2000, labels))
+    truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    cube = random.standard_normal((*logits.shape, 2))
+    evidence, rule = Evidence(cube, np.ones(len(truth)), logits[..., None] / 50), Rule("fusion")
+    assert len(calibration.affordable(*logits.shape)) < labels
+    probability = Calibration.fit(rule, evidence, truth).probabilities(rule, evidence)
+    assert metrics.calibration_error(probability, truth) < 0.05
+
+
+@pytest.mark.parametrize(("errors", "clips"), [(0, 300), (7, 50), (50, 50)])
+def test_the_interval_is_wilsons(errors, clips):
+    expected = binomtest(errors, clips).proportion_ci(method="wilson")
+    assert metrics.error_interval(errors, clips) == pytest.approx(expected, abs=1e-6)
+
+
+def test_ridge_matches_scikit_learn():
+    random = np.random.default_rng(0)
+    truth, parts, layout = np.arange(90) % 3, np.arange(90) // 30, ridge.Layout((20, 30), (40,))
+    rows = (random.standard_normal((90, 90)) + random.standard_normal((3, 90))[truth]).astype("f")
+    centre = rows.mean(axis=0)
+    weights, held_out = ridge.fit_shard(rows.copy(), layout, centre, truth, 3, parts)
+
+    blocks = np.split(rows - centre, [20, 50], axis=1)[:2]
+    unit = np.hstack([each / np.linalg.norm(each, axis=1)[:, None] for each in blocks]) / 2**0.5
+    targets = np.eye(3)[truth] - 1 / 3
+
+    def reference(penalty, training):
+        model = ReferenceRidge(penalty, fit_intercept=False)
+        return model.fit(unit[training], targets[training]).predict(unit)
+
+    outputs = ridge.Ridge(centre, weights).outputs(rows.copy(), layout)[..., 1]
+    penalty = min((0.03, 0.3, 1.5), key=lambda p: abs(reference(p, parts >= 0) - outputs).max())
+    np.testing.assert_allclose(outputs, reference(penalty, parts >= 0), atol=1e-4)
+    np.testing.assert_allclose(held_out[:30, :, 1], reference(penalty, parts > 0)[:30], atol=1e-4)
+
+
+def test_descriptors_ignore_gain_and_other_clips():
+    cepstra = np.random.default_rng(0).standard_normal((103, 16)).astype(np.float32)
+    together = describe(cepstra, np.array([3, 100]))
+    louder = cepstra[3:] + np.eye(16, dtype=np.float32)[0] * 30
+    assert together.shape == (2, sum(descriptor_sizes(16)))
+    np.testing.assert_allclose(describe(louder, np.array([100]))[0], together[1], atol=2e-3)
+
+
+@pytest.mark.parametrize("folds", [2, 3, 6, 8])
+def test_no_model_scores_a_clip_or_group_that_it_trained_on(folds):
+    unit = np.arange(240) // 5
+    truth, fold = np.arange(240) % 5, unit % folds
+    schedule = Schedule.of(truth, fold, np.ones(240, bool), unit, nested=True, seed=0)
+    assert len(schedule.fits) == folds + 1
+    for fit in schedule.fits:
+        assert (fit.scorer != UNSCORED).all()
+        for clip, scorer in enumerate(fit.scorer):
+            assert not schedule.sets[scorer][fit.tested | (unit == unit[clip])].any()
+
+
+def test_a_split_keeps_test_clips_out_of_the_final_model():
+    tested = np.arange(60) < 15
+    schedule = Schedule.of(np.arange(60) % 3, tested, tested, np.arange(60), nested=False, seed=0)
+    assert not schedule.sets[:, tested].any()
+    assert (schedule.fits[-1].scorer[tested] == UNSCORED).all()
+
+
+def test_shards_are_bounded_and_balanced():
+    random = np.random.default_rng(0)
+    truth, fold = random.integers(0, 7, 10_000), random.integers(0, 3, 10_000)
+    order, edges = storage_order(truth, fold, random.permutation(10_000))
+    counts = [np.bincount(each) for each in np.split(truth[order], edges[1:-1])]
+    assert np.diff(edges).max() <= ridge.SHARD_CLIPS
+    assert np.ptp(counts, axis=0).max() <= 3
