@@ -9,8 +9,8 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import find_objects, grey_opening, label, uniform_filter1d
 
+from pdfproj_dist.io.channels import to_mono
 from pdfproj_dist.model.denoising import OVERLAP, spectrogram
-from pdfproj_dist.projection.conditioning import to_mono
 
 _HOP_SECONDS = 0.008
 _SHORTEST_HOP = 48  # samples; with fewer bins, noise alone would stand out

@@ -8,6 +8,8 @@ import numpy as np
 import scipy.fft
 import soxr
 
+from pdfproj_dist.io.channels import to_mono
+
 # Resamplers roll off from about 0.9 of the Nyquist frequency, so everything above goes.
 _PASS_EDGE, _STOP_EDGE = 0.88, 0.92
 # Lossy codecs cut at 15 or 16 kHz, which is above the band limit of this rate.
@@ -22,14 +24,6 @@ def working_rate(sample_rates: Iterable[int], any_lossy: bool) -> int:
     """The highest rate at which no clip has an empty band that could give its label away."""
     lowest = min(sample_rates)
     return min(lowest, _LOSSY_RATE) if any_lossy else lowest
-
-
-def to_mono(samples: np.ndarray) -> np.ndarray:
-    """The loudest channel, less its mean. Averaging would cancel channels of opposite sign."""
-    channels = samples.reshape(len(samples), -1)
-    loudest = channels.var(axis=0, dtype=np.float64).argmax() if channels.shape[1] > 1 else 0
-    mono = channels[:, loudest].astype(np.float64)
-    return mono - mono.mean()
 
 
 @dataclass(frozen=True)

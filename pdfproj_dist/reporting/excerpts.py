@@ -8,8 +8,8 @@ import soundfile
 import soxr
 from matplotlib.image import imsave
 
+from pdfproj_dist.io.channels import to_mono
 from pdfproj_dist.io.decoding import decode
-from pdfproj_dist.projection.conditioning import to_mono
 
 LONGEST_SECONDS = 3
 _RATES = 8000, 32000  # browsers play these, and the rates between
