@@ -2,7 +2,6 @@
 
 from pdfproj_dist.cli.models import ready_model
 from pdfproj_dist.cli.output import error_cells, print_json, print_table
-from pdfproj_dist.errors import InputError
 
 
 def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
@@ -34,7 +33,15 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
         print_table(["File", "Label", "Probability", ""], rows)
 
 
-def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
+def evaluate(
+    model: str,
+    source: str,
+    /,
+    *,
+    columns: str | None = None,
+    audio: str | None = None,
+    json: bool = False,
+) -> None:
     """Test a saved classifier on new labelled audio.
 
     Parameters
@@ -43,16 +50,18 @@ def evaluate(model: str, source: str, /, *, json: bool = False) -> None:
         A model's folder, or its run's.
     source
         A manifest, a folder with one subfolder for each label, or a job file that names one.
+    columns
+        A table's own names for its columns, as in path=filename,label=category.
+    audio
+        The folder that holds the audio of a table or of annotation files.
     json
         Print one object in place of the table.
     """
-    from pdfproj_dist.data.sources import read_source
     from pdfproj_dist.model.batch import evaluate_clips
     from pdfproj_dist.workflow.job import load_job
 
-    if (labelled := load_job(source).source) is None:
-        raise InputError(f"{source}: names no source. Give the folder of synthetic audio itself.")
-    result = evaluate_clips(ready_model(model), read_source(labelled))
+    job = load_job(source, columns=columns, audio=audio)
+    result = evaluate_clips(ready_model(model), job.clips())
     if json:
         print_json(result)
     else:

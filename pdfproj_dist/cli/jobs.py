@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, validators
 
@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 class JobOptions:
     out: str | None = None
     "The run's folder or URL; runs/NAME by default."
-    preset: Literal["default", "paper"] | None = None
-    "The default classifier, or exactly the paper's method."
+    columns: str | None = None
+    "A table's own names for its columns, as in path=filename,label=category."
+    audio: str | None = None
+    "The folder that holds the audio of a table or of annotation files."
+    preset: str | None = None
+    "`default`, or `paper` for exactly the paper's method."
     folds: int | None = None
     "Stratified folds, 3 by default. A manifest's own `fold` or `split` overrides it."
     workers: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None
@@ -38,6 +42,8 @@ class JobOptions:
     def settings(self) -> dict[str, Any]:
         """The job file's keys that these options override."""
         values = {
+            "columns": self.columns,
+            "audio": self.audio,
             "preset": self.preset,
             "folds": self.folds,
             "skip_bad_files": self.skip_bad_files,
@@ -60,7 +66,8 @@ def run(source: str, /, *, options: JobOptions | None = None) -> None:
     Parameters
     ----------
     source
-        A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
+        A job file (.toml), a manifest (.csv, .xlsx), a folder with one subfolder for each label,
+        or a folder of recordings with Raven, Audacity or Praat files.
     """
     options = _begin(options)
     from pdfproj_dist.workflow.job import load_job

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+CHECKED = "(checked)"  # labels a stretch, or a whole file, in which every event is marked
+
 
 @dataclass(frozen=True)
 class Clip:

@@ -3,9 +3,8 @@
 import csv
 import io
 import math
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import product
 
@@ -18,7 +17,7 @@ from pdfproj_dist.limits import MAX_CLIPS
 MANIFEST_EXTENSIONS = (".csv", ".tsv")
 _REQUIRED = ("path", "label")
 _GROUPING = ("group", "fold", "split")
-_COLUMNS = (*_REQUIRED, *_GROUPING, "start", "end")
+COLUMNS = (*_REQUIRED, *_GROUPING, "start", "end")
 _NEAR_MISS = re.compile(r"(group|fold|split|start|end)[ _-]*(s|id|time|secs?|seconds|ms|\(.*\))")
 # Other tools' names for the two ends of a span. One alone may be a note about the whole file.
 _BEGINNING = re.compile(r"(start|begin|onset|offset|from|t_?(min|start|0))([ _(-].*)?")
@@ -29,10 +28,12 @@ _DELIMITERS = ",;\t|"
 _Row = tuple[str, list[str]]  # its origin and its cells
 
 
-def read_manifest(manifest: str) -> list[Clip]:
+def read_manifest(manifest: str, named: Mapping[str, str], audio: str | None) -> list[Clip]:
     """The clips that a manifest at an absolute path or URL lists, in its order."""
     name = locations.base_name(manifest)
     text = _read_text(manifest)
+    for column, theirs in named.items():
+        text = re.sub(rf"(?<![\w.]){re.escape(theirs)}(?![\w.])", column, text, count=1)
     delimiter = _sniff_delimiter(text, name)
     rows = _rows(text, delimiter, name)
     header = _skip_to_header(rows, name)
@@ -44,10 +45,10 @@ def read_manifest(manifest: str) -> list[Clip]:
         column: index
         for index, column in enumerate(header)
         if column in _REQUIRED
-        or (column in _COLUMNS and any(any(cells[index : index + 1]) for _, cells in body))
+        or (column in COLUMNS and any(any(cells[index : index + 1]) for _, cells in body))
     }
     problems = list(_header_problems(header, columns, name))
-    folder = locations.parent(manifest)
+    folder = audio or locations.parent(manifest)
     clips = []
     for origin, cells in body:
         try:
@@ -127,7 +128,7 @@ def _skip_to_header(rows: Iterator[_Row], name: str) -> list[str]:
 
 
 def _header_problems(header: list[str], columns: dict[str, int], name: str) -> Iterator[str]:
-    for column in _COLUMNS:
+    for column in COLUMNS:
         if header.count(column) > 1:
             yield f"{name}: more than one column is called `{column}`. Keep one."
     for column in header:
@@ -177,7 +178,7 @@ def _clip(row: dict[str, str], folder: str, delimiter: str, origin: str) -> Clip
     if end is not None and end <= (start or 0):
         problems.append(f"`end` ({end:g}) is not after `start` ({start or 0:g}). Correct them.")
     try:
-        path = _resolve(row["path"], folder)
+        path = locations.resolve(row["path"], folder)
     except InputError as error:
         problems += error.problems
     if problems:
@@ -195,11 +196,3 @@ def _seconds(row: dict[str, str], column: str, delimiter: str, problems: list[st
                 return seconds
     problems.append(f"`{column}` is {cell!r}. Give seconds from the file's beginning, like 61.5.")
     return None
-
-
-def _resolve(path: str, folder: str) -> str:
-    if not locations.is_url(path):
-        path = path.replace("\\", "/")
-        if not (os.path.isabs(path) or path.startswith("~/")):
-            path = locations.join(folder, path)
-    return locations.absolute(path)

@@ -1,6 +1,6 @@
 """From what the user names to the clips or files that it means."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.folders import audio_below, read_label_folders
@@ -9,13 +9,15 @@ from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 
 
-def read_source(source: str) -> list[Clip]:
+def read_source(
+    source: str, columns: Mapping[str, str] | None = None, audio: str | None = None
+) -> list[Clip]:
     """The clips of a folder of label subfolders or of a manifest, at a path or URL."""
     location = locations.absolute(source)
     if locations.is_folder(location):
         return read_label_folders(location)
     if locations.extension(location) in MANIFEST_EXTENSIONS:
-        return read_manifest(location)
+        return read_manifest(location, columns or {}, audio and locations.absolute(audio))
     with locations.open_binary(location):  # so that a missing source is called missing
         raise InputError(
             f"{source}: is not a source of labelled clips. Give a folder with one subfolder for "

@@ -49,6 +49,15 @@ def absolute(location: str) -> str:
     return os.path.abspath(path)
 
 
+def resolve(typed: str, folder: str) -> str:
+    """The absolute location that a file in `folder` means by a path or URL typed in it."""
+    if not is_url(typed):
+        typed = typed.replace("\\", "/")
+        if not (os.path.isabs(typed) or typed.startswith("~/")):
+            typed = join(folder, typed)
+    return absolute(typed)
+
+
 def join(folder: str, relative: str) -> str:
     """The location of `relative`, which may start with "..", from a folder."""
     if not is_url(folder):

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import tomllib
 from typing import Any, Self
 
@@ -9,7 +10,9 @@ import tomli_w
 from pydantic import Field, field_validator, model_validator
 
 from pdfproj_dist import limits
-from pdfproj_dist.data.manifest import MANIFEST_EXTENSIONS
+from pdfproj_dist.data.clips import CHECKED, Clip
+from pdfproj_dist.data.manifest import COLUMNS, MANIFEST_EXTENSIONS
+from pdfproj_dist.data.sources import read_source
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 from pdfproj_dist.model.settings import Section, Settings
@@ -24,6 +27,8 @@ class Synthetic(Section, title="synthetic"):
 class Job(Settings):
     name: str
     source: str | None = None
+    columns: dict[str, str] | None = None
+    audio: str | None = None
     synthetic: Synthetic | None = None
     folds: int = Field(default=3, ge=2, le=limits.MAX_FOLDS)
     sample_rate: int | None = Field(
@@ -39,11 +44,43 @@ class Job(Settings):
             raise ValueError("must be a folder's name, with no slash")
         return name
 
+    @field_validator("preset", mode="before")
+    @classmethod
+    def _in_any_case(cls, preset: object) -> object:
+        return preset.strip().lower() if isinstance(preset, str) else preset
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _maps_columns(cls, given: object) -> object:
+        """Takes a table, or the command line's `path=filename,label=category`."""
+        if isinstance(given, str):
+            pairs = [pair.partition("=") for pair in re.split(",(?=[^,=]*=)", given)]
+            given = {ours.strip().lower(): theirs.strip() for ours, _, theirs in pairs}
+            if len(given) < len(pairs):
+                raise ValueError("names a column twice; keep one")
+        if isinstance(given, dict) and (unknown := sorted(given.keys() - set(COLUMNS))):
+            raise ValueError(
+                f"{unknown[0]!r} is not one of {', '.join(COLUMNS)}; put the table's own name "
+                "after the equals sign, as in path=filename,label=category"
+            )
+        return given
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if (self.source is None) == (self.synthetic is None):
             raise ValueError("give either `source` or a [synthetic] table")
         return self
+
+    def clips(self) -> list[Clip]:
+        """The labelled clips of the job's source, without its `(checked)` rows."""
+        if self.source is None:
+            raise InputError(
+                f"{self.name}: names no source. Give the folder of synthetic audio itself."
+            )
+        rows = read_source(self.source, self.columns, self.audio)
+        if not (clips := [row for row in rows if row.label != CHECKED]):
+            raise InputError(f"{self.source}: marks no events. Label some, and run it again.")
+        return clips
 
     def as_toml(self) -> str:
         values = self.model_dump(exclude_none=True)
@@ -61,18 +98,19 @@ def load_job(source: str | os.PathLike, **overrides: Any) -> Job:
     values: dict[str, Any] = {"name": _name_for(location)}
     if locations.extension(location) == ".toml":
         values |= _read_toml(location)
-        if isinstance(given := values.get("source"), str):
-            if not locations.is_url(given := os.path.expanduser(given.replace("\\", "/"))):
-                given = locations.join(locations.parent(location), given)
-            values["source"] = locations.absolute(given)
-        own_preset = values.get("preset", "default")
-        if "branches" in values and overrides.get("preset") not in (None, own_preset):
+        for key in ("source", "audio"):
+            if isinstance(given := values.get(key), str):
+                values[key] = locations.resolve(given, locations.parent(location))
+        own_preset = str(values.get("preset", "default")).lower()
+        if "branches" in values and (overrides.get("preset") or own_preset).lower() != own_preset:
             raise InputError(
                 f"{source} lists its own branches, so another preset would change little of it. "
                 "Edit the file, or run its source with that preset."
             )
     else:
         values["source"] = location
+    if overrides.get("audio") is not None:
+        overrides["audio"] = locations.absolute(os.fspath(overrides["audio"]))
     values |= {key: value for key, value in overrides.items() if value is not None}
     return Job.checked(values, os.fspath(source))
 

@@ -37,6 +37,7 @@ def test_the_source_is_relative_to_the_file_and_options_override_it(tmp_path):
         ('out = "x"', "option of the command"),
         ('[branches]\nkind = "ar"', r"\[\[branches\]\]"),
         ("folds = three", "not valid TOML"),
+        ('columns = "filename=path"', "'filename' is not one of path, label"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
@@ -61,3 +62,15 @@ def test_all_mistakes_are_listed_at_once(tmp_path):
 def test_settings_must_fit_the_branches_and_labels(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text).design(32000, 0.5, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    "columns", ['"path=file, LABEL=kind, of sound"', '{ path = "file", label = "kind, of sound" }']
+)
+def test_a_job_reads_its_table_by_its_columns_and_audio(tmp_path, columns):
+    (tmp_path / "clips.csv").write_text("file;kind, of sound\nx.wav;a\ny.wav;(checked)")
+    job = load(tmp_path, f'columns = {columns}\naudio = "takes"\npreset = "PAPER"')
+    assert [(clip.path, clip.label) for clip in job.clips()] == [(f"{tmp_path}/takes/x.wav", "a")]
+    assert job.preset == "paper"
+    (tmp_path / "again.toml").write_text(job.as_toml())
+    assert load_job(tmp_path / "again.toml") == job
