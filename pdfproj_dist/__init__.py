@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdfproj_dist.cluster.control import cancel_job, job_status
     from pdfproj_dist.cluster.running import run_job
     from pdfproj_dist.cluster.submitting import submit_job
     from pdfproj_dist.errors import InputError, RunError
     from pdfproj_dist.estimator import MixtureClassifier, load_model
     from pdfproj_dist.projection.branch import Branch
     from pdfproj_dist.reporting.accessor import open_cube
+    from pdfproj_dist.storage.status import cancel_job, job_status
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,8 +32,8 @@ _HOMES = {
     "InputError": "errors",
     "MixtureClassifier": "estimator",
     "RunError": "errors",
-    "cancel_job": "cluster.control",
-    "job_status": "cluster.control",
+    "cancel_job": "storage.status",
+    "job_status": "storage.status",
     "load_model": "estimator",
     "open_cube": "reporting.accessor",
     "run_job": "cluster.running",

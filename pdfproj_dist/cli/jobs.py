@@ -77,11 +77,11 @@ def run(source: str, /, *, options: JobOptions | None = None) -> None:
 
 def _begin(options: JobOptions | None) -> JobOptions:
     """Called before any slow import, so that local workers get ready meanwhile."""
-    from pdfproj_dist.cluster import head_start
+    from pdfproj_dist.cluster.local_cluster import preload_workers
 
     options = options or JobOptions()
     if options.scheduler is None:
-        head_start.begin()
+        preload_workers()
     return options
 
 

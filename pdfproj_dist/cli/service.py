@@ -53,8 +53,8 @@ def status(out: str | None = None, /, *, json: bool = False) -> None:
     json
         Print JSON: an object for one run, or a list for a folder of runs.
     """
-    from pdfproj_dist.cluster.control import job_status, job_statuses
     from pdfproj_dist.storage import run
+    from pdfproj_dist.storage.status import job_status, job_statuses
 
     location = run.folder_at(out or run.DEFAULT_PARENT).location
     found = job_statuses(location)
@@ -83,7 +83,7 @@ def cancel(out: str, /) -> None:
     out
         The run's folder or URL.
     """
-    from pdfproj_dist.cluster.control import cancel_job
+    from pdfproj_dist.storage.status import cancel_job
 
     state = cancel_job(out).state
     if state == "running":

@@ -17,8 +17,8 @@ def ui(*, port: int | None = None, tracking_uri: str | None = None) -> None:
     tracking_uri
         A SQLite store. By default MLFLOW_TRACKING_URI, or sqlite:///runs/mlflow.db.
     """
-    from pdfproj_dist.tracking import addresses
-    from pdfproj_dist.tracking.local_store import LocalStore
+    from pdfproj_dist.tracking import store as addresses
+    from pdfproj_dist.tracking.store import LocalStore
     from pdfproj_dist.tracking.ui_server import serve_ui
 
     uri = addresses.resolve_tracking_uri(tracking_uri)

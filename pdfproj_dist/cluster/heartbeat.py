@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pdfproj_dist.cluster.failures import RESUME, JobCancelledError, explain
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
+from pdfproj_dist.storage.lock import ticking
 from pdfproj_dist.storage.status import Status, is_cancelled, write_status
-from pdfproj_dist.storage.ticker import ticking
 
 _BEAT_SECONDS = 1.0
 

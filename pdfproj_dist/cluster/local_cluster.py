@@ -1,42 +1,63 @@
-"""A Dask cluster of processes on this machine, on loopback only."""
+"""A Dask cluster of processes on this machine, on loopback only.
 
+Dask is imported late, so that `preload_workers` can run before any slow import.
+"""
+
+import gc
 import logging
+import multiprocessing
+import os
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
+from typing import TYPE_CHECKING
 
-import dask
-import psutil
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
-
-from pdfproj_dist.cluster import head_start, worker_setup
-from pdfproj_dist.cluster.clusters import silence_dask, silence_loop
 from pdfproj_dist.errors import InputError, RunError
 
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster, Security, Worker
+
 _SETTINGS = {
+    "distributed.worker.multiprocessing-method": "spawn",
     # The scheduler shares the workers' cores, and nobody reads these measurements.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.scheduler.active-memory-manager.start": False,
 }
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Dask's default gives freed memory straight back, which makes temporaries several times slower.
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
+_SET_BY_DASK = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 
 
 @contextmanager
-def local_cluster(workers: int | None) -> Iterator[Client]:
+def local_cluster(workers: int | None) -> Iterator["Client"]:
+    """Start single-threaded workers, by default one for each core, and yield their client."""
+    import dask
+    from dask.system import CPU_COUNT
+    from distributed import Client, Security
+
+    from pdfproj_dist.cluster.clusters import silence_dask, silence_loop
+
     if workers is not None and workers < 1:  # Dask would start none, and wait for ever
         raise InputError(f"workers is {workers}. Give 1 or more, or None for one on each core.")
     with ExitStack() as stack:
-        method = {"distributed.worker.multiprocessing-method": head_start.start_method}
-        stack.enter_context(dask.config.set(_SETTINGS | method))
-        stack.enter_context(head_start.worker_environment())
+        stack.enter_context(dask.config.set(_SETTINGS))
+        stack.enter_context(_worker_environment())
         stack.enter_context(silence_dask())
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         plain = Security(require_encryption=False)  # whatever is set for a remote cluster
-        with _interrupts_postponed(), head_start.deaf_to_ctrl_c():
+        with _interrupts_postponed(), _children_ignore_interrupts():
             cluster = stack.enter_context(_start(workers or CPU_COUNT, plain, scratch))
             stack.callback(_kill_workers, cluster)
             client = stack.enter_context(Client(cluster, security=plain, set_as_default=False))
@@ -44,7 +65,34 @@ def local_cluster(workers: int | None) -> Iterator[Client]:
         yield client
 
 
-def _start(workers: int, security: Security, scratch: str) -> LocalCluster:
+def preload_workers() -> None:
+    """Start a fork server, which imports the workers' libraries while this process imports its own.
+
+    For the command line only: workers keep the environment of this moment, which would surprise
+    a Python program that runs several jobs.
+    """
+    if sys.platform != "linux":  # elsewhere system libraries do not survive a fork
+        return
+    from multiprocessing import forkserver
+
+    multiprocessing.set_forkserver_preload(["pdfproj_dist.cluster.worker_imports"])
+    with _worker_environment(), _children_ignore_interrupts():
+        forkserver.ensure_running()
+    _SETTINGS["distributed.worker.multiprocessing-method"] = "forkserver"
+
+
+def dask_setup(worker: "Worker") -> None:
+    """Set up a worker's process. Dask calls this, as the workers preload this module."""
+    gc.set_threshold(50_000)  # tasks import large libraries, and make few cycles
+    # Workers start no processes, but libraries make locks for them. Under "spawn" those are
+    # named, and a killed worker's are reported on the terminal as leaked.
+    if "fork" in multiprocessing.get_all_start_methods():
+        multiprocessing.set_start_method("fork", force=True)
+
+
+def _start(workers: int, security: "Security", scratch: str) -> "LocalCluster":
+    from distributed import LocalCluster
+
     try:
         return LocalCluster(
             n_workers=workers,
@@ -54,7 +102,7 @@ def _start(workers: int, security: Security, scratch: str) -> LocalCluster:
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
             local_directory=scratch,
-            preload=[worker_setup.__name__],
+            preload=[__name__],
             memory_limit=None,
             silence_logs=logging.CRITICAL + 1,
         )
@@ -65,9 +113,35 @@ def _start(workers: int, security: Security, scratch: str) -> LocalCluster:
         ) from error
 
 
+def _kill_workers(cluster: "LocalCluster") -> None:
+    """Kill the workers. Closing would wait for their tasks, and every write is atomic anyway."""
+    import psutil
+
+    for nanny in list(cluster.workers.values()):
+        nanny.close_gracefully()  # or it would start another
+        with suppress(psutil.NoSuchProcess):
+            if nanny.pid:
+                psutil.Process(nanny.pid).kill()
+
+
+@contextmanager
+def _worker_environment() -> Iterator[None]:
+    """Set the workers' variables for a while. Dask's option for this leaves them set for good."""
+    earlier = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, *_SET_BY_DASK)}
+    os.environ.update(_WORKER_ENVIRONMENT)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
 @contextmanager
 def _interrupts_postponed() -> Iterator[None]:
-    """Dask cannot close a cluster that is half started."""
+    """Deliver Ctrl-C and SIGTERM only on leaving, as Dask cannot close a half-started cluster."""
     received: list[int] = []
 
     def deliver() -> None:
@@ -83,10 +157,15 @@ def _interrupts_postponed() -> Iterator[None]:
         yield
 
 
-def _kill_workers(cluster: LocalCluster) -> None:
-    """A polite close waits for running tasks. Every write is atomic, so nothing is gained by it."""
-    for nanny in list(cluster.workers.values()):
-        nanny.close_gracefully()  # or it would start another
-        with suppress(psutil.NoSuchProcess):
-            if nanny.pid:
-                psutil.Process(nanny.pid).kill()
+@contextmanager
+def _children_ignore_interrupts() -> Iterator[None]:
+    """Block Ctrl-C in the processes started here, which would each print a traceback."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)

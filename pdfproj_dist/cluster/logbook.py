@@ -12,8 +12,7 @@ from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.model.design import View
 from pdfproj_dist.storage.pieces import Piece
 from pdfproj_dist.storage.status import Status
-from pdfproj_dist.tracking.addresses import without_credentials
-from pdfproj_dist.tracking.environment import mlflow_environment
+from pdfproj_dist.tracking.store import without_credentials
 from pdfproj_dist.tracking.tracker import Tracker
 from pdfproj_dist.workflow.plan import Plan
 from pdfproj_dist.workflow.steps import fingerprint
@@ -57,12 +56,11 @@ class Logbook:
 
     def _write(self) -> None:
         try:
-            with mlflow_environment():
-                self._status.mlflow = self._tracker.start()
-                while (entry := self._entries.get()) and not self._outcome:
-                    entry()
-                if self._outcome:
-                    self._tracker.end(self._outcome)
+            self._status.mlflow = self._tracker.start()
+            while (entry := self._entries.get()) and not self._outcome:
+                entry()
+            if self._outcome:
+                self._tracker.end(self._outcome)
         except Exception as error:
             cause = str(error) if isinstance(error, RunError) else without_credentials(repr(error))
             self._status.tracking_error = cause

@@ -13,7 +13,7 @@ from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.tracking.addresses import check_tracking
+from pdfproj_dist.tracking.store import check_tracking
 
 NO_WORKERS = "The cluster has no workers, or all are paused for lack of memory."
 _WORKER_SECONDS = 5

@@ -16,7 +16,7 @@ from pdfproj_dist.cluster.preflight import check_workers
 from pdfproj_dist.cluster.preparing import job_and_folder, prepare, refuse_several_clusters
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.status import Progress, Status
-from pdfproj_dist.tracking.addresses import check_tracking, resolve_tracking_uri
+from pdfproj_dist.tracking.store import check_tracking, resolve_tracking_uri
 from pdfproj_dist.workflow.job import Job
 from pdfproj_dist.workflow.warmup import ensure_compiled
 

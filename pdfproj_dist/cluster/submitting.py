@@ -21,7 +21,7 @@ from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.lock import FolderBusyError
 from pdfproj_dist.storage.status import Status, read_status
-from pdfproj_dist.tracking.addresses import database_of, resolve_tracking_uri
+from pdfproj_dist.tracking.store import database_of, resolve_tracking_uri
 from pdfproj_dist.workflow.job import Job
 from pdfproj_dist.workflow.plan import Plan
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.tracking.addresses import database_of
 from pdfproj_dist.tracking.environment import mlflow_environment
-from pdfproj_dist.tracking.local_store import LocalStore
+from pdfproj_dist.tracking.store import LocalStore, database_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -16,9 +16,11 @@ from pdfproj_dist.errors import RunError
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.pieces import Piece
-from pdfproj_dist.tracking import addresses, packaging, records
+from pdfproj_dist.tracking import packaging, records
+from pdfproj_dist.tracking import store as addresses
 from pdfproj_dist.tracking.connection import Files, Stored, connect, open_experiment, upload
-from pdfproj_dist.tracking.local_store import LocalStore
+from pdfproj_dist.tracking.environment import mlflow_environment
+from pdfproj_dist.tracking.store import LocalStore
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -33,7 +35,7 @@ _CONFUSION_TABLE = f"{run.FIGURES}/confusion.json"
 class Tracker:
     """Call `start`, `log_branch` for each branch, then `finish` or `end`, from one thread.
 
-    The caller holds `mlflow_environment`. `key` is a hash of the job and its audio. Any failure
+    `key` is a hash of the job and its audio. Any failure
     is a RunError.
     """
 
@@ -110,7 +112,8 @@ class Tracker:
     @contextmanager
     def _failing_clearly(self) -> Iterator[None]:
         try:
-            yield
+            with mlflow_environment():
+                yield
         except Exception as error:  # stores and artifact stores have exceptions of their own
             cause = str(error).partition("\n")[0]
             message = f"Logging to MLflow at {self._uri} failed: {cause}"

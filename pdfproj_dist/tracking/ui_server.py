@@ -12,9 +12,8 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from pdfproj_dist.errors import InputError, RunError
-from pdfproj_dist.tracking.addresses import page_url
 from pdfproj_dist.tracking.environment import ENVIRONMENT
-from pdfproj_dist.tracking.local_store import LocalStore
+from pdfproj_dist.tracking.store import LocalStore, page_url
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 

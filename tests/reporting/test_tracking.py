@@ -21,8 +21,8 @@ from pdfproj_dist import InputError, RunError, load_model
 from pdfproj_dist.cli import main
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage.pieces import Piece
-from pdfproj_dist.tracking.addresses import check_tracking, page_url, resolve_tracking_uri
 from pdfproj_dist.tracking.records import parameters_of
+from pdfproj_dist.tracking.store import check_tracking, page_url, resolve_tracking_uri
 from pdfproj_dist.tracking.tracker import Tracker
 
 LABELS = ["<b>", "犬", "=1+1", "007"]
@@ -228,7 +228,7 @@ def test_a_store_that_is_replaced_while_the_process_lives_takes_the_log(moved):
 
 def test_two_processes_create_one_store_in_silence(logged, tmp_path):
     code = (
-        "from pdfproj_dist.tracking.addresses import resolve_tracking_uri; import os\n"
+        "from pdfproj_dist.tracking.store import resolve_tracking_uri; import os\n"
         "from pdfproj_dist.tracking.tracker import Tracker\n"
         "from pdfproj_dist.io.folder import Folder\n"
         "folder = Folder(f'runs/{os.getpid()}')\n"
@@ -243,7 +243,7 @@ def test_two_processes_create_one_store_in_silence(logged, tmp_path):
 
 def test_a_repeat_mends_a_moved_store_without_importing_mlflow(moved):
     code = (
-        "from pdfproj_dist.tracking.addresses import resolve_tracking_uri; import sys\n"
+        "from pdfproj_dist.tracking.store import resolve_tracking_uri; import sys\n"
         "from pdfproj_dist.tracking.tracker import Tracker\n"
         "from pdfproj_dist.io.folder import Folder\n"
         "tracker = Tracker(resolve_tracking_uri(None), Folder('runs/knocks'), {}, 'key')\n"

@@ -4,8 +4,7 @@ import re
 
 import pytest
 import xarray as xr
-
-from pdfproj_dist.tracking.connection import connect
+from mlflow import MlflowClient
 
 BRANCHES = """branches = [
     { kind = "mfcc", segment = 384, size = 8 },
@@ -46,13 +45,13 @@ def pieces_of(out):
 
 
 def logged_runs(uri, out):
-    client = connect(uri)
+    client = MlflowClient(uri)
     experiments = [each.experiment_id for each in client.search_experiments()]
     return client.search_runs(experiments, f"tags.`pdfproj.folder` = '{out}'")
 
 
 def assert_logged_once(uri, out):
-    client, (parent,) = connect(uri), logged_runs(uri, out)
+    client, (parent,) = MlflowClient(uri), logged_runs(uri, out)
     experiment = [parent.info.experiment_id]
     children = client.search_runs(experiment, f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
     assert sorted(each.info.run_name for each in children) == ["lfcc_192_8", "mfcc_384_8"]

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 from distributed import Client
 
-from pdfproj_dist.cluster.control import job_status
 from pdfproj_dist.errors import RunError
-from pdfproj_dist.tracking.addresses import check_tracking
+from pdfproj_dist.storage.status import job_status
+from pdfproj_dist.tracking.store import check_tracking
 
 PATIENCE = 300  # seconds before a wait counts as a hang
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 import soundfile
 import xarray as xr
+from mlflow import MlflowClient
 from service.outcomes import (
     assert_logged_once,
     assert_same_cube,
@@ -23,8 +24,7 @@ from service.outcomes import (
 from service.processes import Cluster, Gate, TrackingServer, is_alive, wait_for
 
 from pdfproj_dist import load_model
-from pdfproj_dist.cluster.control import job_status
-from pdfproj_dist.tracking.connection import connect
+from pdfproj_dist.storage.status import job_status
 
 slow = pytest.mark.slow
 SCORING = r"open .*/work/score-.*partial"
@@ -325,9 +325,9 @@ def test_a_moved_runs_folder_still_opens(processes, job, out, tmp_path, small_se
     store = f"sqlite:///{runs}/mlflow.db"
     parent = assert_logged_once(store, out)
     assert "report.html" in {
-        each.path for each in connect(store).list_artifacts(parent.info.run_id)
+        each.path for each in MlflowClient(store).list_artifacts(parent.info.run_id)
     }
-    model_id = connect(store).get_run(parent.info.run_id).outputs.model_outputs[0].model_id
+    model_id = MlflowClient(store).get_run(parent.info.run_id).outputs.model_outputs[0].model_id
     load = f"import mlflow; mlflow.pyfunc.load_model('models:/{model_id}')"
     variables = {"MLFLOW_TRACKING_URI": store, "MLFLOW_DISABLE_TELEMETRY": "true"}
     processes.start(sys.executable, "-c", load, env=variables).ends_with(0)

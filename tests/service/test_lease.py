@@ -8,8 +8,7 @@ from service.processes import wait_for
 from pdfproj_dist import InputError, RunError
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.lease import Lease
-from pdfproj_dist.storage.lock import LOCK, locked
+from pdfproj_dist.storage.lock import LOCK, Lease, locked
 
 
 @pytest.fixture

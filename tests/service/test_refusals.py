@@ -12,9 +12,8 @@ from pdfproj_dist import InputError, RunError, run_job
 from pdfproj_dist.cli import main
 from pdfproj_dist.cluster import clusters
 from pdfproj_dist.cluster.clusters import checked_address
-from pdfproj_dist.cluster.control import job_status
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.storage.status import Status, write_status
+from pdfproj_dist.storage.status import Status, job_status, write_status
 
 
 def contents(folder):

@@ -5,12 +5,12 @@ import os
 
 import fsspec
 import pytest
+from mlflow import MlflowClient
 from service.outcomes import assert_logged_once, assert_same_cube, write_job
 from service.processes import Gate, wait_for
 from service.stack import Stack
 
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.tracking.connection import connect
 
 pytestmark = pytest.mark.slow
 OUT = "s3://pdfproj/runs/knocks"
@@ -51,7 +51,7 @@ def test_a_submitted_job_loses_its_driver_and_finishes(
     assert_same_cube(OUT, undisturbed, storage_options=stack.storage_options)
     run = assert_logged_once(stack.mlflow, OUT)
     assert final["mlflow"].startswith(stack.mlflow)
-    report = connect(stack.mlflow).download_artifacts(run.info.run_id, "report.html", tmp_path)
+    report = MlflowClient(stack.mlflow).download_artifacts(run.info.run_id, "report.html", tmp_path)
     assert os.path.getsize(report) == s3.size(f"{OUT}/report.html")
     stack.pdfproj("predict", f"{OUT}/model", min(small_set.glob("*/*"))).ends_with(0)
 

@@ -20,8 +20,8 @@ from service.processes import Cluster, Gate, Processes, ended, free_port, wait_f
 import pdfproj_dist
 from pdfproj_dist import InputError, RunError, run_job
 from pdfproj_dist.cli import main
-from pdfproj_dist.cluster.control import job_status
 from pdfproj_dist.cluster.submitting import submit_job
+from pdfproj_dist.storage.status import job_status
 
 SCORING_IF_HELD = r"open .*/held/work/score-.*partial"
 
