@@ -1,7 +1,6 @@
 """Find the audio in folders, past the clutter that operating systems leave."""
 
 import os
-import posixpath
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -107,26 +106,8 @@ def _holds_only_results(folder: str) -> bool:
 def _entries(folder: str) -> list[tuple[str, bool]]:
     """The name of each entry that is not clutter, and whether it is a folder."""
     with locations.reading(folder):
-        if locations.is_url(folder):
-            entries = _remote_entries(folder)
-        else:
-            with os.scandir(folder) as found:
-                entries = {(entry.name, os.path.isdir(entry)) for entry in found}
+        entries = locations.entries(folder).items()
     return sorted(e for e in entries if not e[0].startswith(".") and e[0] not in _SYSTEM_FOLDERS)
-
-
-def _remote_entries(folder: str) -> set[tuple[str, bool]]:
-    system, path = locations.file_system(folder)
-    path = path.rstrip("/") + "/"
-    entries = set()
-    for entry in system.ls(path, detail=True):
-        name = entry["name"].rstrip("/")
-        if name != path.rstrip("/"):  # an object store may list the folder's own marker
-            is_folder = entry["type"] == "directory" or (
-                entry.get("islink", False) and system.isdir(name)
-            )
-            entries.add((posixpath.basename(locations.base_name(name)), is_folder))
-    return entries
 
 
 def _loops_back(folder: str, trail: tuple[str, ...]) -> bool:

@@ -33,9 +33,10 @@ def find_audio(paths: Sequence[str]) -> list[str]:
     files: list[str] = []
     problems: list[str] = []
     for path in paths:
-        if locations.extension(path) in MANIFEST_EXTENSIONS:
-            problems.append(f"{path}: is a manifest. Give audio, or use `pdfproj evaluate`.")
         try:
+            locations.refuse_credentials(path)
+            if locations.extension(path) in MANIFEST_EXTENSIONS:
+                raise InputError(f"{path}: is a manifest. Give audio, or use `pdfproj evaluate`.")
             files += audio_below(path, problems) if locations.is_folder(path) else [path]
         except InputError as error:
             problems += error.problems

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from pdfproj_dist.io import locations
-from pdfproj_dist.io.servers import BLOCK_BYTES
 
-SYSTEM_OPTIONS = {"use_listings_cache": False}  # other machines write here too
+SYSTEM_OPTIONS = locations.SYSTEM_OPTIONS
 STAGING = ".staged-"
 PARTIAL = ".partial"  # ends the name of a file that is being written, by Zarr too
 _REQUESTS_AT_ONCE = 8
@@ -35,23 +34,12 @@ class Folder:
 
     @property
     def system(self) -> Any:
-        return self._resolved()[0]
+        return locations.file_system(self.location)[0]
 
     def path(self, name: str = "") -> str:
         """An entry's path within `system`."""
-        root = self._resolved()[1]
+        root = locations.file_system(self.location)[1].rstrip("/")
         return posixpath.join(root, name) if name else root
-
-    def _resolved(self) -> tuple[Any, str]:
-        if locations.is_url(self.location):
-            from fsspec import url_to_fs
-
-            locations.refuse_credentials(self.location)
-            system, root = url_to_fs(self.location, **SYSTEM_OPTIONS)
-            return system, root.rstrip("/")
-        from fsspec.implementations.local import LocalFileSystem, make_path_posix
-
-        return LocalFileSystem(), make_path_posix(self.location)
 
     def exists(self, name: str) -> bool:
         try:
@@ -82,12 +70,9 @@ class Folder:
         return [name for name in self._entries() if name.startswith(STAGING)]
 
     def _entries(self) -> list[str]:
-        root = self.path()
-        try:
-            found = [path.rstrip("/") for path in self.system.ls(root, detail=False)]
-        except FileNotFoundError:
-            return []
-        return [posixpath.basename(path) for path in found if path != root]
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return list(locations.entries(self.location))
+        return []
 
     def files(self) -> set[str]:
         """Every file below, by relative path."""
@@ -102,7 +87,7 @@ class Folder:
     def open(self, name: str) -> IO[bytes]:
         if self.is_local:
             return open(self.path(name), "rb")
-        return self.system.open(self.path(name), "rb", block_size=BLOCK_BYTES)
+        return self.system.open(self.path(name), "rb", block_size=locations.BLOCK_BYTES)
 
     def read(self, name: str) -> bytes:
         return self.system.cat_file(self.path(name))

@@ -1,23 +1,29 @@
 """Local paths and fsspec URLs, handled alike and never expanded as glob patterns."""
 
+import errno
 import os
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 from urllib.parse import quote, unquote
 
 from pdfproj_dist.errors import InputError, RunError
-from pdfproj_dist.io import servers
 
+BLOCK_BYTES = 4 << 20  # object stores would otherwise fetch 50 MB to show a header
+SYSTEM_OPTIONS = {"use_listings_cache": False}  # other machines write there too
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-_SECRET = re.compile(
-    r"(?<=://)[^/@:]*:(?!:|\d+/)[^@]*(?=@)"  # user:password@, but not a port or a chain
-    r"|(?:(?<=http://)|(?<=https://))[^/]+(?=@)"  # token@; elsewhere this names a user or container
-    r"|(?<=\?)(?:.*&)?[\w-]*(?:sig|signature|token|credential|key|secret|password|auth)=.*",
-    re.IGNORECASE,
+# A user part, whose password may hold a slash; or a query.
+_PRIVATE = re.compile(r"(?<=://)(?:[^/]*|[^/@:]*:(?!:|\d+/).*)(?=@)|(?<=\?).+", re.DOTALL)
+# What only looks like those: an archive's member, the bucket in Azure's and Oracle's
+# bucket@account, and a file's or object's name with a question mark.
+_NAMES = re.compile(
+    r"^(?:zip|tar)://[^=]*?::|\b(?:abfss?|az|oci)://[\w.-]+@"
+    r"|\b(?:file|memory|s3|gs)://[^/@:]*/(?!.*://)[^=]*$"
 )
+_PATH_FAULTS = (errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def is_url(location: str) -> bool:
@@ -25,16 +31,18 @@ def is_url(location: str) -> bool:
 
 
 def redact(text: str) -> str:
-    return _SECRET.sub("***", text)
+    """The text without any URL's user part or query."""
+    return _PRIVATE.sub("***", text)
 
 
 def refuse_credentials(location: str) -> None:
-    """Paths are stored with a run's results, so a secret in one would be published."""
-    if is_url(location) and _SECRET.search(location):
+    """Refuse a URL with a user part or a query, since locations are stored with the results."""
+    if is_url(location) and _PRIVATE.search(_NAMES.sub("", location)):
         raise InputError(
-            f"{redact(location)}: the URL holds credentials, which would be stored "
-            "with the results. Remove them, and give them in the environment "
-            "(AWS_ACCESS_KEY_ID and the like, or fsspec's FSSPEC_* variables)."
+            f"{redact(location)}: a URL's user part or query may hold credentials, which would be "
+            "stored with the results. Remove it, and give it in the environment: "
+            "AWS_ACCESS_KEY_ID and the like, FSSPEC_SFTP_USERNAME=NAME, or for a web query "
+            """FSSPEC_HTTP='{"params": {"KEY": "VALUE"}}'."""
         )
 
 
@@ -88,14 +96,18 @@ def extension(location: str) -> str:
     return os.path.splitext(base_name(location))[1].lower()
 
 
-def file_system(url: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path within it."""
-    from fsspec import url_to_fs  # local files do without its import time
+def file_system(location: str) -> tuple[Any, str]:
+    """The fsspec file system of a location, and the path within it."""
+    import fsspec  # reading a local file does without its import time
 
-    refuse_credentials(url)
-    system, path = url_to_fs(url)
-    system.invalidate_cache()  # it outlives a job, and the files may have changed since
-    return system, path
+    if not is_url(location):  # in which "::" is no chain
+        return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(location))
+    refuse_credentials(location)
+    try:
+        fsspec.get_filesystem_class(re.split("://|::", location)[0])
+    except ValueError as error:
+        raise InputError(f"{location}: cannot be opened ({error}). Check its spelling.") from None
+    return fsspec.url_to_fs(location, **SYSTEM_OPTIONS)
 
 
 def is_folder(location: str) -> bool:
@@ -107,50 +119,89 @@ def is_folder(location: str) -> bool:
         return not (_is_web(location) and extension(location)) and system.isdir(path)
 
 
+def entries(folder: str) -> dict[str, bool]:
+    """The names directly inside a folder, each with whether it is a folder or a link to one."""
+    system, path = file_system(folder)
+    if not is_url(folder):  # fsspec would pass over broken links
+        with os.scandir(path) as found:
+            return {each.name: os.path.isdir(each) for each in found}
+    path = path.rstrip("/")
+    return {
+        base_name(name): each["type"] == "directory" or (each.get("islink") and system.isdir(name))
+        for each in system.ls(f"{path}/", detail=True)
+        # A store may list the folder's own marker, and a web page has links that sort it.
+        if (name := each["name"].rstrip("/")) != path and base_name(name)
+    }
+
+
 @contextmanager
 def open_binary(location: str) -> Iterator[IO[bytes]]:
     """A file that can seek. Any failure while it is open is reported as by `reading`."""
     with reading(location):
-        if is_url(location):
-            system, path = file_system(location)  # held, as an archive closes with its file system
-            with (
-                servers.open_web(system, path)
-                if _is_web(location)
-                else system.open(path, "rb", block_size=servers.BLOCK_BYTES)
-            ) as file:
-                yield file
-        else:
+        if not is_url(location):
             # Unbuffered, as libsndfile moves the same descriptor.
-            with open(location, "rb", buffering=0) as file:
+            with open(location, "rb", buffering=0) as local:
+                yield local
+            return
+        system, path = file_system(location)  # held, as an archive closes with its file system
+        is_web = _is_web(location)
+        with (
+            _open_web(system, path) if is_web else system.open(path, block_size=BLOCK_BYTES) as file
+        ):
+            yield file
+
+
+@contextmanager
+def _open_web(system: Any, url: str) -> Iterator[IO[bytes]]:
+    """Downloads the file, unless it is large and its server sends parts of it."""
+    if (size := system.size(url) or 0) > BLOCK_BYTES:
+        with system.open(url, block_size=BLOCK_BYTES, size=size) as file:
+            file.seek(size - 1)
+            with suppress(ValueError):  # the answer to a range was the whole file
+                file.read(1)
+            if file.tell() == size:
+                file.seek(0)
                 yield file
+                return
+    with SpooledTemporaryFile(BLOCK_BYTES) as copy:
+        system.get_file(url, copy)
+        copy.seek(0)
+        yield copy
 
 
 @contextmanager
 def reading(location: str) -> Iterator[None]:
-    """Name the location in any failure: a RunError if it may pass, and otherwise an InputError.
+    """Name the location in any failure: an InputError if it is the file's own, or else a RunError.
 
-    An outage must not count as a bad clip, which `--skip-bad-files` would leave out.
+    `--skip-bad-files` leaves out a clip for an InputError, so any doubt makes it a RunError.
     """
     try:
         yield
     except (InputError, RunError, MemoryError):
         raise
     except Exception as error:  # each remote file system has exceptions of its own
-        cause: BaseException = error
-        if _is_web(location) and isinstance(error, FileNotFoundError):
-            cause = error.__cause__ or error  # fsspec calls any failed request a missing file
-        # A server may have redirected to a signed URL.
+        # fsspec's web and FTP clients call any failed request a missing file.
+        cause = (error.__cause__ if isinstance(error, FileNotFoundError) else None) or error
+        # Not chained, as the cause may quote a signed URL that a server redirected to.
         reason = redact(str(cause)) or type(cause).__name__
-        if is_url(location) and servers.is_outage(cause):
-            raise RunError(
-                f"{location}: its server failed or cannot be reached ({reason}). "
-                "Check the address and the network, and run the same command again."
-            ) from error
-        if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
-            raise InputError(f"{location}: not found. Check the path.") from error
-        raise InputError(
-            f"{location}: cannot be read ({reason}). Check the path and your access to it."
-        ) from error
+        if _is_missing(error, cause):
+            raise InputError(f"{location}: not found. Check the path.") from None
+        if not is_url(location) and getattr(error, "errno", None) in _PATH_FAULTS:
+            raise InputError(
+                f"{location}: cannot be read ({reason}). Check the path and your access to it."
+            ) from None
+        raise RunError(
+            f"{location}: its server or disk failed, refused, or cannot be reached ({reason}). "
+            "Check the address, the network and your credentials, and run the same command again."
+        ) from None
+
+
+def _is_missing(error: Exception, cause: Any) -> bool:
+    status = getattr(cause, "status", None) or getattr(cause, "status_code", None)  # web, Azure
+    if isinstance(response := getattr(cause, "response", None), dict):  # S3
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    is_lookup = isinstance(error, FileNotFoundError) and isinstance(cause, LookupError)  # archives
+    return is_lookup or isinstance(cause, FileNotFoundError) or status in (404, 410)
 
 
 def _is_web(url: str) -> bool:

@@ -1,6 +1,9 @@
 import io
 import shutil
 import socket
+import subprocess
+import sys
+import traceback
 from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,8 +16,6 @@ import numpy as np
 import pytest
 import soundfile
 
-from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.inspection import header_problems, inspect_clips
 from pdfproj_dist.data.sources import read_source
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.io.decoding import decode
@@ -25,17 +26,17 @@ WAVE = PCM / np.float32(32768)
 
 
 class Handler(SimpleHTTPRequestHandler):
-    """Serves a folder. A query asks for a status, or for a manner of serving."""
+    """Serves a folder. A suffix after "~" asks for a status, or for a manner of serving."""
 
     def send_head(self):
-        path, _, manner = self.path.partition("?")
-        file = Path(self.translate_path(path))
+        self.path, _, manner = self.path.partition("~")
+        file = Path(self.translate_path(self.path))
         if manner.isdigit():
-            return self.reply(int(manner))
+            return self.reply(int(manner), Content_Length=0)
         if manner == "redirect":
-            return self.reply(302, Location="/a.wav?signature=hunter2")
-        if manner.startswith("signature"):
-            return self.reply(401)
+            return self.reply(302, Location="/a.wav~private?v=hunter2")
+        if manner.startswith("private"):
+            return self.reply(200, file.read_bytes()) if "?pass=" in manner else self.reply(401)
         if manner == "unsized":
             return self.reply(200, file.read_bytes())
         if manner == "dropped":
@@ -98,25 +99,46 @@ def test_sources_on_a_web_server(root, web):
 
 @pytest.mark.parametrize("manner", ["whole", "unsized", "ranges"])
 def test_a_long_file_is_read_with_or_without_ranges(web, manner):
-    samples, _ = decode(f"{web}/long.wav?{manner}", 60, 61)
+    samples, _ = decode(f"{web}/long.wav~{manner}", 60, 61)
     np.testing.assert_array_equal(samples, WAVE[60 * RATE : 61 * RATE])
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("no.wav", "not found"), ("a.wav?403", "403"), ("a.wav?redirect", "401")]
-)
-def test_a_missing_or_forbidden_file_is_a_bad_clip(web, name, cause):
-    [problem] = header_problems([Clip(f"{web}/{name}", "a")])
-    assert cause in problem.partition(": ")[2]
-    assert "hunter2" not in problem
+@pytest.mark.parametrize("name", ["no.wav", "a.wav~410"])
+def test_a_missing_file_is_the_clips_own_fault(web, name):
+    with pytest.raises(InputError, match="not found"):
+        decode(f"{web}/{name}")
 
 
 @pytest.mark.parametrize(
-    "name", ["a.wav?503", "a.wav?429", "short.wav?dropped", "long.wav?ranges-fail"]
+    "name",
+    [
+        *(f"a.wav~{manner}" for manner in (400, 403, 418, 429, 503, "redirect")),
+        *("short.wav~dropped", "long.wav~ranges-fail"),
+    ],
 )
 def test_a_failing_server_is_neither_a_bad_clip_nor_the_end_of_one(web, name):
-    with pytest.raises(RunError, match="same command again"):
-        inspect_clips([Clip(f"{web}/{name}", "a")])
+    with pytest.raises(RunError, match="same command again") as caught:
+        decode(f"{web}/{name}")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    "error", [PermissionError("The token has expired."), Exception("503"), OSError("429")], ids=str
+)
+def test_an_unrecognised_failure_of_a_store_is_not_the_clips_fault(error):
+    class Failing(fsspec.AbstractFileSystem):
+        def _open(self, path, **options):
+            raise error
+
+    fsspec.register_implementation("failing", Failing, clobber=True)
+    with pytest.raises(RunError, match=str(error)):
+        decode("failing://bucket/a.wav")
+
+
+def test_a_web_query_can_be_given_in_the_environment(web, monkeypatch):
+    monkeypatch.setenv("FSSPEC_HTTP", '{"params": {"pass": "hunter2"}}')
+    code = f"from pdfproj_dist.io.decoding import decode; decode('{web}/short.wav~private')"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_server_that_is_down_is_not_a_missing_file():
@@ -148,3 +170,8 @@ def test_an_earlier_listing_does_not_hide_a_new_object(root, bucket):
     fsspec.filesystem("s3").dircache["bucket"] = [{"name": "bucket/old.wav", "type": "file"}]
     shutil.copy(root / "short.wav", bucket / "new.wav")
     np.testing.assert_array_equal(decode("s3://bucket/new.wav")[0], WAVE[:RATE])
+
+
+def test_a_refusal_by_s3_is_not_the_clips_fault(bucket):
+    with pytest.raises(RunError, match="credentials"):
+        decode("s3://bucket/a.wav~403")

@@ -8,6 +8,7 @@ import soundfile
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.sources import find_audio, read_source
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.io import locations
 from pdfproj_dist.io.decoding import decode
 
 ODD_LABELS = ["007", "<b>", "=1+1", "NA", "door (slam), loud", "türklingel", "x [1]", "犬"]
@@ -111,7 +112,11 @@ def test_sources_at_urls(tmp_path, form, source):
     [
         "memory://me:hun/ter2@bucket/x.wav",
         "http://hunter2@127.0.0.1/x.wav",
-        "http://127.0.0.1/x.wav?v=1&X-Amz-Signature=hunter2",
+        "http://127.0.0.1/x.csv?v=hunter2",
+        "http://127.0.0.1/x.wav?hunter2",
+        "memory://hunter2@bucket/x.wav",
+        "memory://bucket/x.csv?credentials=hunter2",
+        "zip://x.wav::http://127.0.0.1/x.zip?hunter2",
     ],
 )
 def test_credentials_are_refused_and_not_repeated(tmp_path, url):
@@ -120,6 +125,22 @@ def test_credentials_are_refused_and_not_repeated(tmp_path, url):
         assert "environment" in problem
         assert "ter2" not in problem
     assert "ter2" not in problems_of(manifest(tmp_path, f"{url},a\n"))[0]
+    with pytest.raises(InputError, match="environment") as caught:
+        find_audio([url])
+    assert "ter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "abfs://sounds@account.dfs.core.windows.net/x.wav",
+        "s3://bucket/me@home/who?.wav",
+        "zip://me@home.wav::s3://bucket/x.zip",
+        "http://127.0.0.1:8000/me@home/x.wav",
+    ],
+)
+def test_names_are_not_taken_for_credentials(url):
+    assert locations.absolute(url) == url
 
 
 @pytest.mark.parametrize(
