@@ -16,7 +16,7 @@ from pdfproj_dist.errors import InputError, RunError
 if TYPE_CHECKING:
     from pdfproj_dist.storage.status import Status
 
-_DEAD = "Its process ended without a word. Run the same command again to resume."
+_DEAD = "Its process was killed, or its machine went down. Run the same command again to resume."
 
 
 def submit(source: str, /, *, options: JobOptions | None = None) -> None:
@@ -56,7 +56,7 @@ def status(out: str | None = None, /, *, json: bool = False) -> None:
     from pdfproj_dist.storage import run
     from pdfproj_dist.storage.status import job_status, job_statuses
 
-    location = run.folder_at(out or run.DEFAULT_PARENT).location
+    location = run.folder_at(out or run.DEFAULT_PARENT, writable=False).location
     found = job_statuses(location)
     records = [{"out": where, **asdict(each)} for where, each in found.items()]
     if out and not found:
@@ -124,6 +124,7 @@ def _print_status(location: str, status: "Status") -> None:
         "Updated": _time(status.heartbeat),
         "MLflow": status.mlflow,
         "Log": incomplete,
+        "Replaced": ", ".join(map(short_location, status.replaced)),
         "Cause": _DEAD if status.state == "dead" else status.error,
     }
     print_table(["Run", short_location(location)], [[k, v] for k, v in rows.items() if v])

@@ -19,6 +19,7 @@ class JobCancelledError(RunError):
 
 
 def explain(error: Exception, folder: Folder) -> str:
+    """Describe an error in one line, with its remedy."""
     text = " ".join(str(error).split())
     match error:
         case RunError() | InputError():
@@ -33,11 +34,12 @@ def explain(error: Exception, folder: Folder) -> str:
         case CancelledError() | CommClosedError():
             return f"The Dask scheduler was lost, or dropped the job. {RESUME}"
     cause = f"{type(error).__name__}: {text}"
-    return f"The run at {folder.location} failed ({cause}). Put that right. {RESUME}"
+    return f"The run at {folder.location} failed ({cause}). {RESUME}"
 
 
 @contextmanager
 def explained(folder: Folder) -> Iterator[None]:
+    """Turn any unexpected error into a RunError that `explain` words."""
     try:
         yield
     except (InputError, RunError):

@@ -6,24 +6,51 @@ directly in the folder, vouches for the whole set, both there and in staging.
 """
 
 import os
+import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pdfproj_dist.errors import taken_over
+from pdfproj_dist.errors import InputError, taken_over
 from pdfproj_dist.io.folder import STAGING, Folder, overlapped
 
+Content = bytes | Path | Callable[[], bytes]  # the last two spare memory
+Files = Mapping[str, Content]
 
-def replace(folder: Folder, files: Mapping[str, bytes | Path], seals: Sequence[str]) -> None:
-    """Each entry of the folder that `files` reaches into is replaced whole. Others stay."""
+
+def read(content: Content) -> bytes:
+    if isinstance(content, Path):
+        return content.read_bytes()
+    return content() if callable(content) else content
+
+
+def refuse_unsupported(location: str) -> None:
+    """Refuse FTP, SFTP, SMB and fsspec's other built-in file systems, without connecting.
+
+    They lack the atomic writes of a disk or an object store, whose drivers are separate packages.
+    """
+    scheme, is_url, _ = location.partition("://")
+    if is_url and scheme not in ("file", "local", "memory"):
+        from fsspec.registry import known_implementations
+
+        if known_implementations.get(scheme, {}).get("class", "").startswith("fsspec."):
+            raise InputError(
+                f"{location}: results cannot be stored over {scheme}. Give a folder on a local or "
+                "mounted disk, or on an object store such as s3://."
+            )
+
+
+def replace(folder: Folder, files: Files, seals: Sequence[str]) -> None:
+    """Write `files`, replacing whole each subfolder that they reach into.
+
+    The folder's other entries stay, and so do hidden ones in those subfolders, such as `.git`.
+    """
     name = _staging_name()
     staging = folder / name
 
     def stage(file: str) -> None:
-        content = files[file]
-        content = content if isinstance(content, bytes) else content.read_bytes()
-        staging.write(file, content, durable=True)
+        staging.write(file, read(files[file]), durable=True)
 
     try:
         overlapped(stage, files.keys() - {seals[-1]})
@@ -39,6 +66,7 @@ def replace(folder: Folder, files: Mapping[str, bytes | Path], seals: Sequence[s
 
 def settle(folder: Folder, seals: Sequence[str]) -> None:
     """Finish a replacement that was cut short, and remove all that is staged."""
+    refuse_unsupported(folder.location)
     names = folder.staged()
     staged = [folder / name for name in names if (folder / name).exists(seals[-1])]
     if staged and not folder.exists(seals[-1]):
@@ -48,13 +76,18 @@ def settle(folder: Folder, seals: Sequence[str]) -> None:
         _discard(folder, name, seals)
 
 
+def is_under_way(folder: Folder) -> bool:
+    """Whether any file is staged. Some object stores go on listing a folder that is empty."""
+    return any((folder / name).files() for name in folder.staged())
+
+
 def _install(staging: Folder, folder: Folder, seals: Sequence[str]) -> None:
     install = _rename_entries if folder.is_local else _copy_files
     install(staging, folder, seals)
 
 
 def _rename_entries(staging: Folder, folder: Folder, seals: Sequence[str]) -> None:
-    """Two renames for each entry, whatever its size. Old and new never stand side by side."""
+    """Move all old entries out, then the new ones in, so that the two never mix."""
     entries = set(staging.names())
     names = [*sorted(entries.difference(seals)), *(seal for seal in seals if seal in entries)]
     earlier = staging / _staging_name()
@@ -67,22 +100,33 @@ def _rename_entries(staging: Folder, folder: Folder, seals: Sequence[str]) -> No
 
 
 def _copy_files(staging: Folder, folder: Folder, seals: Sequence[str]) -> None:
-    """An object store cannot rename, so the staged set stays whole until the copy is."""
+    """Copy the staged set in, as an object store cannot rename. It stays whole meanwhile."""
 
     def copy(file: str) -> None:
-        folder.system.cp_file(staging.path(file), folder.path(file))
+        folder.write(file, staging.read(file))  # Azure's own copy may return while still pending
 
     new = staging.files()
     subfolders = {file.partition("/")[0] for file in new if "/" in file}
     old = {f"{name}/{file}" for name in subfolders for file in (folder / name).files()}
     folder.remove(reversed(seals))
-    folder.remove(old - new)
+    folder.remove({file for file in old - new if not is_hidden(file)})
     overlapped(copy, new.difference(seals))
     for seal in seals:
         copy(seal)
 
 
+def is_hidden(file: str) -> bool:
+    """Whether a path is another tool's hidden entry in a subfolder, as `model/.git/HEAD` is."""
+    return re.match(r"[^/]+/\.(?!z(group|array|attrs|metadata)$)", file) is not None
+
+
 def _discard(folder: Folder, name: str, seals: Sequence[str]) -> None:
+    """Remove a staging folder, after returning the hidden entries that left with the old set."""
+    if folder.is_local:
+        for moved in list(Path(folder.path(name)).glob(f"{STAGING}*/*/.*")):
+            if is_hidden(entry := f"{moved.parent.name}/{moved.name}"):
+                Path(folder.path(moved.parent.name)).mkdir(exist_ok=True)
+                os.rename(moved, folder.path(entry))
     folder.remove([f"{name}/{seals[-1]}", name])  # so that half a set never passes for whole
 
 

@@ -1,12 +1,13 @@
-"""The layout of a run's folder."""
+"""A run's folder: its layout, claiming it, and publishing results in it."""
 
 import json
+import logging
 import os
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from pdfproj_dist.errors import InputError
@@ -15,6 +16,8 @@ from pdfproj_dist.io.folder import PARTIAL, Folder
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.formats import refuse_later_format
 from pdfproj_dist.storage.lock import LOCK, locked
+
+logger = logging.getLogger("pdfproj")
 
 RUN_FORMAT = 1
 DEFAULT_PARENT = "runs"
@@ -30,18 +33,24 @@ CUBE = "cube.zarr"
 FEATURES = "features.zarr"
 FIGURES = "figures"
 MODEL = "model"
+REPLACED = "replaced"  # earlier results, in subfolders numbered from 1
 WORK = "work"
-# A run replaces these folders whole.
+# The subfolders that a run replaces whole, and the entries that it writes in each.
 _OWN_FILES = {
+    CUBE: r"\w+",
     MODEL: r"model\.json|arrays\.npz",
     FIGURES: r"(branches|error_against_l|calibration|confusion)\.svg|confusion\.json",
 }
+_RESULTS = (JOB, SUMMARY, REPORT, *_OWN_FILES)
 _SEALS = (f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY)
 
 
 @contextmanager
 def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
-    """Hold the folder for one run, as `locked` does. A run that never starts leaves no folder."""
+    """Lock the folder for one run, and finish any replacement that was cut short.
+
+    Yields as `locked` does. A run that never starts leaves no folder behind.
+    """
     _check_usable(folder)
     absent = folder.absent_folders()
     try:
@@ -51,6 +60,7 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
                 run_id(folder)
                 _settle(folder)
                 _remove_torn_files(folder)
+                earlier = replaced_results(folder)
                 yield confirm
             except BaseException:
                 with suppress(Exception):
@@ -61,6 +71,8 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
             with suppress(Exception):  # the results are stored, and the next run tries again
                 confirm()
                 _settle(folder)
+                if (kept := replaced_results(folder)) != earlier:
+                    logger.warning(f"The earlier results are kept in {kept[-1]}.")
     finally:
         with suppress(OSError):  # not empty
             for each in absent:
@@ -68,7 +80,7 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
 
 
 def _settle(folder: Folder) -> None:
-    """Deal with what killed tasks had staged. The features' seal may be out of date by now."""
+    """Install the results that killed tasks had staged, but not the features' stale metadata."""
     replacing.settle(folder, _SEALS)
     (folder / FEATURES).remove((folder / FEATURES).staged())
 
@@ -77,12 +89,12 @@ def _remove_torn_files(folder: Folder) -> None:
     """Pieces and chunks are not flushed to a local disk, so a power cut can leave them empty."""
     if folder.is_local:
         for part in (folder / WORK, folder / FEATURES):
-            sizes = part.sizes().items()
+            sizes = {}.items() if os.path.islink(part.path()) else part.sizes().items()
             part.remove(name for name, size in sizes if not size or name.endswith(PARTIAL))
 
 
 def _is_lock(name: str) -> bool:
-    return re.fullmatch(rf"{re.escape(LOCK)}(-\d+)?", name) is not None
+    return re.fullmatch(rf"{re.escape(LOCK)}(-\d+.*)?", name) is not None
 
 
 def _check_usable(folder: Folder) -> None:
@@ -101,6 +113,12 @@ def _check_usable(folder: Folder) -> None:
             f"{folder.location}: holds something other than a run ({min(names)}), and is left "
             "as it is. Give a new or empty folder with --out."
         )
+    written = (*_RESULTS, FEATURES, AUDIO, REPLACED, STATUS, *folder.staged())
+    if links := [name for name in written if folder.is_local and os.path.islink(folder.path(name))]:
+        raise InputError(
+            f"{folder.location}/{links[0]}: is a symbolic link, and a run would overwrite what it "
+            "leads to. Remove the link. To use another disk, give --out a folder there."
+        )
     if foreign := [
         f"{folder.location}/{part}/{name}: would be lost when this run replaces {part}/. Move it."
         for part, own in _OWN_FILES.items()
@@ -111,7 +129,7 @@ def _check_usable(folder: Folder) -> None:
 
 
 def run_id(folder: Folder) -> str:
-    """What names this folder's runs wherever it is moved. Marks an empty folder as a run's."""
+    """Return the id that stays with the folder when it is moved, creating it if need be."""
     if (identity := _identity(folder)) is None:
         identity = {"pdfproj_format": RUN_FORMAT, "id": uuid.uuid4().hex}
         folder.write(IDENTITY, json.dumps(identity).encode(), durable=True)
@@ -129,7 +147,7 @@ def _identity(folder: Folder) -> dict | None:
 
 
 def summary_file(summary: Mapping[str, Any]) -> bytes:
-    """Notes may name a file whose name is not UTF-8. Python's escape for that is JSON's too."""
+    """Encode a summary. A file name that is not UTF-8 gets Python's escape, which is JSON's too."""
     return json.dumps(summary, indent=1, ensure_ascii=False).encode(errors="backslashreplace")
 
 
@@ -137,15 +155,57 @@ def read_summary(folder: Folder) -> dict:
     return json.loads(folder.read(SUMMARY))
 
 
-def publish(folder: Folder, files: Mapping[str, bytes | Path]) -> None:
-    """Put a run's results in place of any earlier ones. SUMMARY says that they are all there."""
+def publish(folder: Folder, files: replacing.Files) -> None:
+    """Put a run's results in place, after copying any that differ to a subfolder of REPLACED."""
+    # Without a summary but with a staged set, an earlier attempt has already made that copy.
+    if folder.exists(SUMMARY) or not replacing.is_under_way(folder):
+        _keep_earlier(folder, files)
     replacing.replace(folder, files, _SEALS)
 
 
-def folder_at(location: str | os.PathLike) -> Folder:
+def replaced_results(folder: Folder) -> list[str]:
+    """The locations of the results that later runs replaced, oldest first."""
+    return [each.location for each in _copies(folder)]
+
+
+def _copies(folder: Folder) -> list[Folder]:
+    numbers = sorted(filter(str.isdecimal, (folder / REPLACED).names()), key=int)
+    copies = (folder / REPLACED / number for number in numbers)
+    return [each for each in copies if each.names() and not replacing.is_under_way(each)]
+
+
+def _keep_earlier(folder: Folder, new: replacing.Files) -> None:
+    old, last = _result_files(folder), _copies(folder)[-1:]
+    if not old or any(_are_same(old, each) for each in (new, *map(_result_files, last))):
+        return
+    number = int(locations.base_name(last[0].location)) + 1 if last else 1
+    copy = folder / REPLACED / str(number)
+    seals = [seal for seal in _SEALS if seal in old] or [min(old)]
+    replacing.replace(copy, old, seals)
+    replacing.settle(copy, seals)  # removes what a killed attempt had staged
+
+
+def _result_files(folder: Folder) -> replacing.Files:
+    files = set(folder.names()) & {JOB, SUMMARY, REPORT}
+    files |= {f"{part}/{file}" for part in _OWN_FILES for file in (folder / part).files()}
+    return {file: partial(folder.read, file) for file in files if not replacing.is_hidden(file)}
+
+
+def _are_same(old: replacing.Files, new: replacing.Files) -> bool:
+    """Whether `new` has every file of `old`, with the same job, summary and model."""
+    compared = (name for name in old if name.partition("/")[0] in (JOB, SUMMARY, MODEL))
+    return old.keys() <= new.keys() and all(
+        replacing.read(old[name]) == replacing.read(new[name]) for name in compared
+    )
+
+
+def folder_at(location: str | os.PathLike, *, writable: bool = True) -> Folder:
+    """The folder at a path or URL. One that is to be `writable` must be able to hold a run."""
     folder = Folder(locations.absolute(os.fspath(location)))
+    if writable:
+        replacing.refuse_unsupported(folder.location)
     try:
         folder.path()
-    except (ImportError, ValueError) as error:  # fsspec names the protocol, or the package
+    except (ImportError, OSError, ValueError) as error:  # fsspec names the protocol or the package
         raise InputError(f"{folder.location}: cannot be opened ({error}).") from error
     return folder

@@ -13,15 +13,39 @@ from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import lock, run
 
 State = Literal["running", "finished", "failed", "stopped", "cancelled", "dead"]
-Progress = dict[str, tuple[int, int]]  # by stage: tasks done, and in all
+Progress = dict[str, tuple[int, int]]
+_SILENCE_SECONDS = 60  # longer than a driver takes to move to another worker
+_POLL_SECONDS = 0.25
 
 
 @dataclass
 class Status:
+    """The state of the latest run in a folder.
+
+    Attributes
+    ----------
+    name, ticket
+        The job's name, and the id of one call of `run` or `submit`.
+    submitted, host
+        Whether a worker drives the job, and the machine or worker that does.
+    state
+        "dead" is never stored: a reader infers it from the heartbeat or the lock.
+    stage, progress
+        The first unfinished stage, and for each stage the tasks done and in all.
+    started, heartbeat
+        Seconds since the epoch.
+    mlflow
+        The run's link, or the command that shows it.
+    error, tracking_error
+        Why the job failed, and why its MLflow log is incomplete.
+    replaced
+        Where the results that later runs replaced are kept, oldest first.
+    """
+
     name: str
-    ticket: str  # of one `run` or `submit`
+    ticket: str
     submitted: bool = False
-    state: State = "running"  # "dead" is never stored: a reader infers it
+    state: State = "running"
     stage: str = "planning"
     progress: Progress = field(default_factory=dict)
     host: str = field(default_factory=socket.gethostname)
@@ -30,6 +54,7 @@ class Status:
     mlflow: str | None = None
     error: str | None = None
     tracking_error: str | None = None
+    replaced: list[str] = field(default_factory=list)
 
 
 def write_status(folder: Folder, status: Status) -> None:
@@ -48,13 +73,13 @@ def read_status(folder: Folder) -> Status | None:
     try:
         values = json.loads(folder.read(run.STATUS))
         values["progress"] = {stage: tuple(each) for stage, each in values["progress"].items()}
-        return Status(**{each.name: values[each.name] for each in fields(Status)})
+        return Status(**{f.name: values[f.name] for f in fields(Status) if f.name in values})
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
 
 
 def request_cancel(folder: Folder, ticket: str) -> None:
-    """The ticket keeps a request that came too late from stopping the next run."""
+    """Ask one run to stop. Its ticket keeps a late request from stopping the next."""
     folder.write(run.CANCEL, ticket.encode())
 
 
@@ -65,13 +90,15 @@ def is_cancelled(folder: Folder, ticket: str) -> bool:
         return False
 
 
-_SILENCE_SECONDS = 60  # longer than a driver takes to move to another worker
-_POLL_SECONDS = 0.25
-
-
 def job_status(out: str | os.PathLike) -> Status:
-    """The state, stage, progress, MLflow link and any failure's cause of the run in a folder."""
-    folder = run.folder_at(out)
+    """Return the state, stage, progress, MLflow link and any failure's cause of a run.
+
+    Parameters
+    ----------
+    out
+        The run's folder or URL.
+    """
+    folder = run.folder_at(out, writable=False)
     if (status := _current(folder)) is None:
         raise InputError(f"{folder.location}: no run has started here. Give one run's own folder.")
     return status
@@ -79,7 +106,7 @@ def job_status(out: str | os.PathLike) -> Status:
 
 def job_statuses(parent: str | os.PathLike) -> dict[str, Status]:
     """By location, the run in a folder, or else those directly below it."""
-    folder = run.folder_at(parent)
+    folder = run.folder_at(parent, writable=False)
     if own := _current(folder):
         return {folder.location: own}
     with locations.reading(folder.location):
@@ -88,10 +115,18 @@ def job_statuses(parent: str | os.PathLike) -> dict[str, Status]:
 
 
 def cancel_job(out: str | os.PathLike, wait_seconds: float = 30) -> Status:
-    """Ask the job to stop, and return its status once it has, or after `wait_seconds`."""
+    """Ask a job to stop, and return its status.
+
+    Parameters
+    ----------
+    out
+        The run's folder or URL.
+    wait_seconds
+        How long to wait for it to stop.
+    """
     status, deadline = job_status(out), time.monotonic() + wait_seconds
     if status.state in ("running", "dead"):  # a dead driver may yet be started again
-        folder = run.folder_at(out)
+        folder = run.folder_at(out, writable=False)
         with locations.reading(folder.location):
             request_cancel(folder, status.ticket)
     while status.state == "running" and time.monotonic() < deadline:
@@ -101,13 +136,16 @@ def cancel_job(out: str | os.PathLike, wait_seconds: float = 30) -> Status:
 
 
 def _current(folder: Folder) -> Status | None:
+    """Read the status, and add what only a reader can tell."""
     with locations.reading(folder.location):
         status = read_status(folder)
-        if status is None or status.state != "running":
-            return status
-        is_silent = time.time() - status.heartbeat > _SILENCE_SECONDS
-        # A submitted job's lock is free while its driver moves to another worker.
-        if not (is_silent or (not status.submitted and lock.is_free(folder))):
-            return status
-        latest = read_status(folder)  # it may have ended since
-        return replace(status, state="dead") if latest == status else latest
+        if status and status.state == "running" and _seems_dead(folder, status):
+            latest = read_status(folder)  # it may have ended since
+            status = replace(status, state="dead") if latest == status else latest
+        return status and replace(status, replaced=run.replaced_results(folder))
+
+
+def _seems_dead(folder: Folder, status: Status) -> bool:
+    is_silent = time.time() - status.heartbeat > _SILENCE_SECONDS
+    # A submitted job's lock is free while its driver moves to another worker.
+    return is_silent or (not status.submitted and lock.is_free(folder))

@@ -1,13 +1,16 @@
-"""The lock for object stores, on fsspec's in-memory one."""
+"""The lock for object stores, and for disks that have no `flock`."""
 
+import errno
+import fcntl
 import uuid
+from functools import partial
 
 import pytest
 from service.processes import wait_for
 
 from pdfproj_dist import InputError, RunError
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.storage import run
+from pdfproj_dist.storage import lock, run
 from pdfproj_dist.storage.lock import LOCK, Lease, locked
 
 
@@ -40,3 +43,23 @@ def test_a_holder_learns_that_it_was_replaced_and_removes_nothing(folder):
     with pytest.raises(RunError, match="taken over"):
         hold()
     assert folder.files() >= {run.IDENTITY, f"{LOCK}-2"}
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_a_live_run_blocks_and_a_dead_one_does_not(code, tmp_path, monkeypatch):
+    def missing(*_):
+        raise OSError(code, "no locks here")
+
+    monkeypatch.setattr(fcntl, "flock", missing)
+    monkeypatch.setattr(lock, "_RENEWAL_SECONDS", 0.02)
+    folder = Folder(str(tmp_path / "run"))
+    with run.claimed(folder):
+        assert not lock.is_free(folder)
+        with pytest.raises(InputError, match="another run"), run.claimed(folder):
+            pass
+
+    assert Lease(folder, LOCK).acquire()  # and never renewed, as when its machine goes down
+    folder.write(LOCK, b"1234\nanother-node\n")  # filelock's marker
+    monkeypatch.setattr(lock, "Lease", partial(Lease, expiry_seconds=0.1))
+    with run.claimed(folder):
+        assert folder.exists(f"{LOCK}-3")

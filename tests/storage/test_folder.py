@@ -1,10 +1,12 @@
 """What a folder assumes of fsspec."""
 
 import errno
+import select
+import socket
 
 import pytest
 
-from pdfproj_dist import InputError
+from pdfproj_dist import InputError, run_job
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
 
@@ -55,3 +57,12 @@ def test_listing_and_removing_go_past_one_page_of_s3(s3_folder):
     assert len((s3_folder / "work").names()) == len(names)
     s3_folder.remove(["work"])
     assert s3_folder.files() == set()
+
+
+@pytest.mark.parametrize("scheme", ["ftp", "sftp", "ssh", "smb", "http"])
+def test_a_file_system_that_cannot_hold_a_run_is_refused_at_once(scheme, small_set):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        out = f"{scheme}://127.0.0.1:{server.getsockname()[1]}/run"
+        with pytest.raises(InputError, match=f"cannot be stored over {scheme}"):
+            run_job(small_set, out)
+        assert not select.select([server], [], [], 0)[0]
