@@ -1,113 +1,211 @@
 """Find the audio in folders, past the clutter that operating systems leave."""
 
 import os
-from collections.abc import Iterator
+import posixpath
+import re
+from collections import Counter, defaultdict
+from functools import cached_property
 from pathlib import PurePath
 
 from pdfproj_dist.data.clips import Clip
+from pdfproj_dist.data.names import folded, split_named
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
-from pdfproj_dist.io.damage import CutShortError
-from pdfproj_dist.io.decoding import read_header
+from pdfproj_dist.io.decoding import is_audio
 
+# These are meant as audio, so one that cannot be decoded is refused rather than passed over.
 AUDIO_EXTENSIONS = frozenset(
     {".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2"}
     | {".m4a", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph", ".nist", ".voc"}
-)
-_UNDECODABLE_EXTENSIONS = frozenset(
-    {".aac", ".ac3", ".alac", ".amr", ".ape", ".dsf", ".dts", ".gsm", ".m4b", ".m4p", ".m4r"}
+    | {".aac", ".ac3", ".alac", ".amr", ".ape", ".dsf", ".dts", ".gsm", ".m4b", ".m4p", ".m4r"}
     | {".mka", ".mpc", ".pcm", ".ra", ".raw", ".shn", ".spx", ".tta", ".weba", ".wma", ".wv"}
-    | {".3ga", ".3gp", ".avi", ".mkv", ".mov", ".mp4", ".webm"}
+    | {".3g2", ".3ga", ".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm", ".wmv"}
 )
 _SYSTEM_FOLDERS = frozenset(
     {"__MACOSX", "__pycache__", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
 )
-_SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
+_PROBES = 100  # of another extension's files, none of them audio, before the rest are passed over
+_FOLD = re.compile(r"(.*[\W_])?(fold|cv|split)[\W_]*\d+", re.IGNORECASE)
 _LAYOUT = "Put each label's files in a subfolder named after it, or give a manifest."
 
+Names = tuple[str, ...]  # the steps from a tree's root
 
-def read_label_folders(root: str) -> list[Clip]:
-    """The clips of a folder that has one subfolder for each label."""
-    if _is_run(root, entries := _entries(root)):
-        raise InputError(f"{root}: is a run's folder. To run its job again, give its job.toml.")
-    clips: list[Clip] = []
-    problems: list[str] = []
-    loose: list[str] = []
-    for name, is_folder in entries:
-        path = locations.join(root, name)
-        if is_folder:
-            if not (_loops_back(path, (root,)) or _holds_only_results(path)):
-                clips += [Clip(file, name) for file in audio_below(path, problems, (root,))]
-        elif _is_audio(path, problems):
-            loose.append(path)
-    if loose and not clips:
+
+class Tree:
+    """Everything below a folder, in sorted order. What might be lost audio is in `problems`."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.files: dict[str, Names] = {}
+        self.folders: dict[Names, str] = {}
+        self.runs: list[Names] = []
+        self.problems: list[str] = []
+        self._walk(root, (), (root,))
+
+    def _walk(self, folder: str, names: Names, trail: tuple[str, ...]) -> None:
+        entries = visible_entries(folder)
+        if entries.get("run.json") is False and _is_run(folder):
+            self.runs.append(names)
+            return
+        self.folders[names] = folder
+        for name, is_folder in entries.items():
+            try:
+                path = locations.join(folder, name)
+                if not is_folder:
+                    self.files[path] = (*names, name)
+                elif not _loops_back(path, trail):
+                    self._walk(path, (*names, name), (*trail, path))
+            except InputError as error:
+                self.problems += error.problems
+
+    @cached_property
+    def audio(self) -> dict[str, Names]:
+        """The files that have an audio extension, and the others whose content is audio."""
+        found, misses, hits = {}, Counter[str](), {""}
+        for path, names in self.files.items():
+            extension = posixpath.splitext(names[-1])[1].lower()
+            if extension in AUDIO_EXTENSIONS:
+                found[path] = names
+            elif os.path.islink(path) and not os.path.exists(path):
+                self.problems.append(f"{path}: is a link that leads nowhere. Repair or remove it.")
+            elif (extension in hits or misses[extension] < _PROBES) and is_audio(path):
+                found[path] = names
+                hits.add(extension)
+            else:
+                misses[extension] += 1
+        return found
+
+    def parts(self) -> dict[str, dict[str, str]]:
+        """The `split` or `fold` that each subfolder with audio names, if they all name one."""
+        tops = {names[0] if len(names) > 1 else "" for names in self.audio.values()}
+        splits = {top: split for top in tops if (split := split_named(top))}
+        if len(splits) == len(tops):
+            is_divided = len(set(splits.values())) > 1
+            return {top: {"split": split} if is_divided else {} for top, split in splits.items()}
+        if all(map(_FOLD.fullmatch, tops)):
+            return {top: {"fold": top} if len(tops) > 1 else {} for top in tops}
+        return {}
+
+
+def read_label_folders(tree: Tree) -> list[Clip]:
+    """The clips of a folder with a subfolder for each label, perhaps inside splits or folds."""
+    root, audio, parts = tree.root, tree.audio, tree.parts()
+    problems = list(tree.problems)
+    # With files directly inside, `train` is a vehicle and `test_tone` a tone.
+    flat = {names[0] for names in audio.values() if len(names) == 2}
+    if parts and flat >= parts.keys():
+        if len(parts) > 1 and any(parts.values()):
+            problems.append(
+                f"{root}: its subfolders name splits or folds, but hold no labels. {_LAYOUT}"
+            )
+        parts = {}
+    elif not parts:
+        nested = {names[0] for names in audio.values() if len(names) > 2} - flat
+        named = sorted(top for top in nested if split_named(top) or _FOLD.fullmatch(top))
+        if len({split_named(top) or top for top in named}) > 1:
+            problems.append(
+                f"{root}: {' and '.join(named)} name splits or folds, but other subfolders do "
+                "not. Move the others out, or give a manifest."
+            )
+    depth = 1 if parts else 0
+    loose = [path for path, names in audio.items() if len(names) == depth + 1]
+    if loose and len(loose) == len(audio):
         problems.append(f"{root}: its audio, such as {loose[0]}, is in no subfolder. {_LAYOUT}")
     else:
         problems += [f"{path}: has no label, as it is in no subfolder. {_LAYOUT}" for path in loose]
-    labels = {clip.label.lower() for clip in clips}
-    if len(labels) > 1 and labels <= _SPLIT_NAMES:
-        problems.append(
-            f"{root}: its subfolders name a split, not labels. Give one of them as the source, "
-            "or a manifest with a `split` column."
-        )
-    if not clips and not problems:
+    # A folder of runs, as `pdfproj run .` leaves, is no label.
+    filled = {names[: depth + 1] for names in (*audio.values(), *tree.runs)}
+    problems += [
+        no_audio(folder)
+        for names, folder in tree.folders.items()
+        if len(names) == depth + 1 and names not in filled and (not parts or names[0] in parts)
+    ]
+    if not audio and not problems:
         problems.append(f"{root}: holds no audio. {_LAYOUT}")
     if problems:
         raise InputError(*sorted(problems))
-    return clips
+    return [
+        Clip(path, names[depth], fold=part.get("fold"), split=part.get("split"))
+        for path, names in audio.items()
+        for part in [parts.get(names[0], {})]
+    ]
 
 
-def audio_below(folder: str, problems: list[str], above: tuple[str, ...] = ()) -> list[str]:
-    """The audio files at any depth, sorted. What might be lost audio is added to `problems`."""
-    known = len(problems)
-    files = list(_walk(folder, problems, above))
-    if not files and len(problems) == known:
-        problems.append(f"{folder}: holds no audio. Add audio files to it, or leave it out.")
-    return files
+def no_audio(folder: str) -> str:
+    return f"{folder}: holds no audio. Add audio files to it, or leave it out."
 
 
-def _walk(folder: str, problems: list[str], above: tuple[str, ...]) -> Iterator[str]:
-    try:
-        entries = _entries(folder)
-    except InputError as error:
-        problems += error.problems
-        return
-    if _is_run(folder, entries):
-        return
-    trail = (*above, folder)
-    for name, is_folder in entries:
-        path = locations.join(folder, name)
-        if is_folder:
-            if not _loops_back(path, trail):
-                yield from _walk(path, problems, trail)
-        elif _is_audio(path, problems):
-            yield path
+class Finder:
+    """Finds the files that a table names, though perhaps not as the disk spells them.
+
+    A name may differ in case or Unicode form, or lack its extension. With `search`, it may
+    also lie deeper in the folder, or be the path that it had on another machine.
+    """
+
+    def __init__(self, folder: str, search: bool) -> None:
+        self.folder = folder
+        self._search = search and not folder.startswith(("http://", "https://"))
+        self._found: dict[str, str] = {}
+        self._listings: dict[str, dict[str, list[str]]] = {}
+
+    def find(self, typed: str) -> str:
+        """The file's location, or where it was expected. Decoding reports a missing file."""
+        if typed not in self._found:
+            path = locations.resolve(typed, self.folder)
+            found = [] if locations.is_url(path) else self._respelled(path)
+            if not found and self._search and not locations.is_url(typed):
+                found = self._searched(folded(typed.replace("\\", "/")).removeprefix("./"))
+            if len(found) > 1 and path not in found:
+                raise InputError(f"{typed!r} may be {found[0]} or {found[1]}. Give its full path.")
+            self._found[typed] = found[0] if len(found) == 1 else path
+        return self._found[typed]
+
+    def _respelled(self, path: str) -> list[str]:
+        if os.path.lexists(path):
+            return [path]
+        parent, name = os.path.split(path)
+        if parent not in self._listings:
+            listing = self._listings[parent] = defaultdict(list)
+            for folder in self._respelled(parent) if name else ():
+                if os.path.isdir(folder) and os.access(folder, os.R_OK):
+                    for each in visible_entries(folder):
+                        for key in _keys(each):
+                            listing[key].append(os.path.join(folder, each))
+        return self._listings[parent].get(folded(name), [])
+
+    def _searched(self, typed: str) -> list[str]:
+        is_absolute = re.match("/|[a-z]:/", typed)
+        return [
+            path
+            for relative, path in self._by_name.get(posixpath.basename(typed), ())
+            if (typed.endswith(relative) if is_absolute else relative.endswith(f"/{typed}"))
+        ]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[str, str]]]:
+        index = defaultdict(list)
+        for path, (*folders, name) in Tree(self.folder).files.items():
+            for key in _keys(name):
+                index[key].append((folded("/".join(["", *folders, key])), path))
+        return index
 
 
-def _is_run(folder: str, entries: list[tuple[str, bool]]) -> bool:
-    """A run's results may lie inside its source, and a synthetic run's include audio."""
-    if ("run.json", False) not in entries:
-        return False
-    with locations.open_binary(locations.join(folder, "run.json")) as file:
-        return b"pdfproj_format" in file.read(100)
+def _keys(name: str) -> list[str]:
+    stem, extension = posixpath.splitext(name := folded(name))
+    return [name, stem] if extension in AUDIO_EXTENSIONS else [name]
 
 
-def _holds_only_results(folder: str) -> bool:
-    """Whether it is a run, or holds runs and no audio, as `runs/` does after `pdfproj run .`."""
-    try:
-        entries = _entries(folder)
-        inner = (locations.join(folder, name) for name, is_folder in entries if is_folder)
-        has_run = _is_run(folder, entries) or any(_is_run(each, _entries(each)) for each in inner)
-    except InputError:  # reported when its audio is looked for
-        return False
-    return has_run and not any(_walk(folder, [], ()))
-
-
-def _entries(folder: str) -> list[tuple[str, bool]]:
+def visible_entries(folder: str) -> dict[str, bool]:
     """The name of each entry that is not clutter, and whether it is a folder."""
     with locations.reading(folder):
-        entries = locations.entries(folder).items()
-    return sorted(e for e in entries if not e[0].startswith(".") and e[0] not in _SYSTEM_FOLDERS)
+        entries = sorted(locations.entries(folder).items())
+    return {name: kind for name, kind in entries if name[0] != "." and name not in _SYSTEM_FOLDERS}
+
+
+def _is_run(folder: str) -> bool:
+    """A run's results may lie inside its source, and a synthetic run's include audio."""
+    with locations.open_binary(locations.join(folder, "run.json")) as file:
+        return b"pdfproj_format" in file.read(100)
 
 
 def _loops_back(folder: str, trail: tuple[str, ...]) -> bool:
@@ -116,22 +214,3 @@ def _loops_back(folder: str, trail: tuple[str, ...]) -> bool:
         return False
     target = os.path.realpath(folder)
     return any(PurePath(os.path.realpath(step)).is_relative_to(target) for step in trail)
-
-
-def _is_audio(path: str, problems: list[str]) -> bool:
-    extension = locations.extension(path)
-    if extension in AUDIO_EXTENSIONS:
-        return True
-    if extension in _UNDECODABLE_EXTENSIONS:
-        problems.append(
-            f"{path}: {extension} files cannot be decoded. Convert it to WAV or FLAC, or move it."
-        )
-    elif os.path.islink(path) and not os.path.exists(path):
-        problems.append(f"{path}: is a link that leads nowhere. Repair it or remove it.")
-    elif not extension[1:].isidentifier():  # "take" and "take.001" say nothing of their content
-        try:
-            read_header(path)
-        except InputError as error:
-            return isinstance(error, CutShortError)
-        return True
-    return False

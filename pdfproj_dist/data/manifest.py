@@ -1,198 +1,295 @@
-"""Read a table of clips, as typed by hand or as saved by a spreadsheet."""
+"""Read a manifest: a table with a row for each clip."""
 
-import csv
-import io
-import math
+import logging
+import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import product
+from dataclasses import replace
+from heapq import nlargest
+from itertools import pairwise
 
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.folders import AUDIO_EXTENSIONS
+from pdfproj_dist.data.folders import AUDIO_EXTENSIONS, Finder
+from pdfproj_dist.data.names import split_named, words
+from pdfproj_dist.data.tables import Row, Table, Times, as_seconds, read_table
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
-from pdfproj_dist.limits import MAX_CLIPS
+from pdfproj_dist.io.decoding import seconds_in
 
-MANIFEST_EXTENSIONS = (".csv", ".tsv")
+logger = logging.getLogger("pdfproj")
+MANIFEST_EXTENSIONS = (".csv", ".tsv", ".xlsx")
 _REQUIRED = ("path", "label")
 _GROUPING = ("group", "fold", "split")
-COLUMNS = (*_REQUIRED, *_GROUPING, "start", "end")
-_NEAR_MISS = re.compile(r"(group|fold|split|start|end)[ _-]*(s|id|time|secs?|seconds|ms|\(.*\))")
-# Other tools' names for the two ends of a span. One alone may be a note about the whole file.
-_BEGINNING = re.compile(r"(start|begin|onset|offset|from|t_?(min|start|0))([ _(-].*)?")
-_ENDING = re.compile(r"(end|stop|finish|offset|to|t_?(max|end|1)|dur(ation)?|len(gth)?)([ _(-].*)?")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
-_DELIMITERS = ",;\t|"
+_SPAN = ("start", "end", "duration")
+COLUMNS = (*_REQUIRED, *_GROUPING, *_SPAN)
 
-_Row = tuple[str, list[str]]  # its origin and its cells
+# Other tools' names for our columns, matched against `words`.
+_TIME = r"((clip|event|segment|time|t) ?)?({})( ?time)?( (s|sec|secs|seconds))?"
+OTHER_NAMES = {
+    "path": re.compile(
+        r"((audio|wav|sound) ?)?(file ?(name|path)?|path)|fname|audio|wav|recording"
+    ),
+    "label": re.compile(r"((event|scene) )?labels?|class( ?name)?|category|species|annotation"),
+    "start": re.compile(_TIME.format("start|begin|onset")),
+    "end": re.compile(_TIME.format("end|stop|offset")),
+}
+# Names that are not understood, but that it would be a guess to ignore.
+_NEAR_MISS = re.compile(r"(group|fold|split|start|end) ?(s|id|time|secs?|seconds|ms)")
+_BEGINNING = re.compile(r"\b(start\w*|begin\w*|onset|offset|from|[tx] ?(min|start|0|1))\b")
+_ENDING = re.compile(
+    r"\b(end\w*|stop|finish|offset|to|[tx] ?(max|end|1|2)|dur(ation)?|len(gth)?)\b"
+)
+_SAMPLED_ROWS = 5  # whose files are opened, to see whether a column's times lie within them
+
+_Columns = dict[str, int]  # the place in the table of each of COLUMNS that it has
 
 
 def read_manifest(manifest: str, named: Mapping[str, str], audio: str | None) -> list[Clip]:
-    """The clips that a manifest at an absolute path or URL lists, in its order."""
-    name = locations.base_name(manifest)
-    text = _read_text(manifest)
-    for column, theirs in named.items():
-        text = re.sub(rf"(?<![\w.]){re.escape(theirs)}(?![\w.])", column, text, count=1)
-    delimiter = _sniff_delimiter(text, name)
-    rows = _rows(text, delimiter, name)
-    header = _skip_to_header(rows, name)
-    # Tables that were joined end to end repeat their header.
-    body = [(origin, cells) for origin, cells in rows if _names(cells) != header]
-    if not body:
-        raise InputError(f"{name}: lists no clips. Add a row for each clip below the header.")
-    columns = {
-        column: index
-        for index, column in enumerate(header)
-        if column in _REQUIRED
-        or (column in COLUMNS and any(any(cells[index : index + 1]) for _, cells in body))
-    }
-    problems = list(_header_problems(header, columns, name))
-    folder = audio or locations.parent(manifest)
-    clips = []
-    for origin, cells in body:
+    """The clips that a manifest lists, in its order.
+
+    `named` maps our columns to the table's, or to "" to leave one unread. Relative paths start
+    from the folder `audio`, or else from the manifest's.
+    """
+    table = read_table(manifest, lambda cells: all(_places(cells, c, named) for c in _REQUIRED))
+    if table is None:
+        raise _no_header(manifest, named)
+    for row in table.titles:
+        if any(map(_names_audio, row.cells)):
+            raise InputError(f"{row.origin}: names audio above the header. Move it to the top.")
+    if not table.rows:
+        raise InputError(f"{table.name}: lists no clips. Add a row for each clip below the header.")
+    columns = _choose_columns(table, named)
+    finder = Finder(audio or locations.parent(manifest), search=audio is not None)
+    spans = (row.cell(columns.get(column)) for column in _SPAN for row in table.rows)
+    times = Times(spans, table.delimiter)
+    clips, problems = [], list(_header_problems(table, columns, named))
+    for row in table.rows:
         try:
-            row = _named_cells(cells, columns, len(header), delimiter)
-            clips.append(_clip(row, folder, delimiter, origin))
+            clips.append(_clip(row, table, columns, finder, times))
         except InputError as error:
-            problems += [f"{origin}: {problem}" for problem in error.problems]
+            problems += [f"{row.origin}: {problem}" for problem in error.problems]
     if problems:
         raise InputError(*problems)
+    if words(table.header[columns["path"]]) != "path":
+        _refuse_lost_audio(table, columns, clips, finder.folder)
+    if named.keys() & set(_SPAN):
+        return clips
+    if "start" not in columns or not columns.keys() & {"end", "duration"}:
+        _refuse_unread_span(table, columns, clips)
+    elif named and _are_already_cut(clips):
+        logger.warning(f"{table.name}: its times lie outside its files, so whole files are used.")
+        return [replace(clip, start=None, end=None) for clip in clips]
     return clips
 
 
-def _read_text(manifest: str) -> str:
-    with locations.open_binary(manifest) as file:
-        content = file.read()
-    with suppress(UnicodeDecodeError):
-        if b"\0" not in content:  # UTF-16 without a byte order mark is also valid UTF-8
-            return content.decode("utf-8-sig")
-    raise InputError(f'{manifest}: is not UTF-8 text. Save it again as "CSV UTF-8".')
+def _places(header: list[str], column: str, named: Mapping[str, str]) -> list[int]:
+    """Where a column may be: under the name given for it, its own, or another tool's."""
+    wanted = named.get(column, column)
+    exact = [
+        place for place, cell in enumerate(header) if wanted and cell.lower() == wanted.lower()
+    ]
+    if exact or not wanted:
+        return exact
+    if column in named:
+        return [place for place, cell in enumerate(header) if words(cell) == words(wanted) != ""]
+    pattern = OTHER_NAMES.get(column)
+    return [
+        place for place, cell in enumerate(header) if pattern and pattern.fullmatch(words(cell))
+    ]
 
 
-def _no_header(name: str, first_line: str = "") -> InputError:
-    return InputError(
-        f"{name}: no row names the columns `path` and `label`"
-        + (f" (the first is {locations.redact(first_line)[:80]!r})" if first_line else "")
-        + ". Put them in a header row, with commas, semicolons or tabs between the columns."
-    )
-
-
-def _sniff_delimiter(text: str, name: str) -> str:
-    """From the header alone, as titles and labels hold commas of their own."""
-    for line in io.StringIO(text, newline=None):
-        if all(column in line.lower() for column in _REQUIRED):
-            with suppress(csv.Error):
-                delimiter = csv.Sniffer().sniff(line, _DELIMITERS).delimiter
-                if _is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
-                    return delimiter
-    raise _no_header(name, text.strip().partition("\n")[0])
-
-
-def _rows(text: str, delimiter: str, name: str) -> Iterator[_Row]:
-    """The rows that are not blank, numbered as a spreadsheet numbers them."""
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = kept = 0
-    try:
-        for number, row in enumerate(reader, start=1):
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                kept += 1
-                yield f"{name} row {number}", cells
-            if kept > MAX_CLIPS + 1:
-                raise InputError(f"{name}: lists more than {MAX_CLIPS:,} clips. Use fewer.")
-    except csv.Error as error:
-        raise InputError(
-            f"{name} row {number + 1}: cannot be parsed ({error}). Check its quotation marks."
-        ) from error
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in cells]
-
-
-def _is_header(cells: list[str]) -> bool:
-    return set(_REQUIRED) <= set(_names(cells))
-
-
-def _skip_to_header(rows: Iterator[_Row], name: str) -> list[str]:
-    for origin, cells in rows:
-        if _is_header(cells):
-            return _names(cells)
-        if any(locations.extension(cell) in AUDIO_EXTENSIONS for cell in cells):
-            raise InputError(f"{origin}: names audio above the header. Move the header to the top.")
-    raise _no_header(name)
-
-
-def _header_problems(header: list[str], columns: dict[str, int], name: str) -> Iterator[str]:
+def _choose_columns(table: Table, named: Mapping[str, str]) -> _Columns:
+    header, columns, problems = table.header, {}, []
+    taken = {place for column in named for place in _places(header, column, named)}
     for column in COLUMNS:
-        if header.count(column) > 1:
-            yield f"{name}: more than one column is called `{column}`. Keep one."
-    for column in header:
-        # Ignoring such a column would give a wrong or flattering result.
-        if (miss := _NEAR_MISS.fullmatch(column)) and miss[1] not in header:
-            yield (
-                f"{name}: column `{column}` looks like `{miss[1]}`. Call it `{miss[1]}` to use it, "
-                "or something else to have it ignored."
+        places = [p for p in _places(header, column, named) if column in named or p not in taken]
+        if len(places) > 1:
+            names = " and ".join(f"`{header[place]}`" for place in places[:2])
+            problems.append(
+                f"{table.name}: more than one column may be `{column}`: {names}. Keep one, or "
+                f"choose with {_option({**named, column: header[places[0]]})}."
             )
-    if not {"start", "end"} <= set(header) and (span := _span_columns(header)):
-        yield (
-            f"{name}: columns `{span[0]}` and `{span[1]}` look like a span of the file. To use it, "
-            "give `start` and `end`, both in seconds from the file's beginning. To have it "
-            "ignored, call them something else."
-        )
+        elif not places and (named.get(column) or column in _REQUIRED):
+            problems.append(
+                f"{table.name}: has no column `{named.get(column, column)}` for `{column}`. "
+                f"Its columns are {_listed(header)}."
+            )
+        elif places and (column in _REQUIRED or any(row.cell(places[0]) for row in table.rows)):
+            columns[column] = places[0]
+    if problems:
+        raise InputError(*problems)
+    # One end under another name, or a duration alone, may be a note about the whole file.
+    if "start" not in columns or "end" in columns:
+        columns.pop("duration", None)
+    if len(span := [column for column in _SPAN if column in columns]) == 1 and not (
+        span[0] in named or words(header[columns[span[0]]]) == span[0]
+    ):
+        del columns[span[0]]
+    # One part of a published set, in a table of its own, may still say which part it is.
+    is_foreign = words(header[columns["path"]]) != "path"
+    for column, other in (("fold", "split"), ("split", "fold")):
+        is_one = len({row.cell(columns.get(column)) for row in table.rows}) == 1
+        if column not in named and (named.get(other) or (is_foreign and is_one)):
+            columns.pop(column, None)
+    return columns
+
+
+def _header_problems(table: Table, columns: _Columns, named: Mapping[str, str]) -> Iterator[str]:
+    names = [words(cell) for cell in table.header]
+    for place, name in enumerate(names):
+        # Ignoring such a column would give a wrong or flattering result.
+        miss = _NEAR_MISS.fullmatch(name)
+        if miss and place not in columns.values() and miss[1] not in (*columns, *named, *names):
+            cell = table.header[place]
+            yield (
+                f"{table.name}: column `{cell}` looks like `{miss[1]}`. Use it with "
+                f"{_option({**named, miss[1]: cell})}, or ignore it with "
+                f"{_option({**named, miss[1]: ''})}."
+            )
     if "fold" in columns and "split" in columns:
-        yield f"{name}: `fold` and `split` both say which clips to test. Keep one."
-
-
-def _span_columns(header: list[str]) -> tuple[str, str] | None:
-    pairs = product(filter(_BEGINNING.fullmatch, header), filter(_ENDING.fullmatch, header))
-    return next(((first, last) for first, last in pairs if first != last), None)
-
-
-def _named_cells(
-    cells: list[str], columns: dict[str, int], width: int, delimiter: str
-) -> dict[str, str]:
-    if len(cells) > width:
-        raise InputError(
-            f"has {len(cells)} cells, but the header names {width}. Name every column, and put "
-            f"quotation marks around a cell that holds {delimiter!r}."
+        yield (
+            f"{table.name}: `fold` and `split` both say which clips to test. Keep one, or choose "
+            f"with {_option({**named, 'fold': ''})}."
         )
-    padded = cells + [""] * (width - len(cells))
-    return {column: padded[index] for column, index in columns.items()}
 
 
-def _clip(row: dict[str, str], folder: str, delimiter: str, origin: str) -> Clip:
+def _clip(row: Row, table: Table, columns: _Columns, finder: Finder, times: Times) -> Clip:
+    if len(row.cells) > len(table.header):
+        raise InputError(
+            f"has {len(row.cells)} cells, but the header names {len(table.header)}. Name every "
+            f"column, and put quotation marks around a cell that holds {table.delimiter!r}."
+        )
+    cells = {column: row.cell(place) for column, place in columns.items()}
     problems = [
         f"`{column}` is blank. Fill it in, or remove the row."
         for column in (*_REQUIRED, *_GROUPING)
-        if row.get(column) == ""
+        if cells.get(column) == ""
     ]
-    split = row.get("split", "").lower() or None
-    if split not in (None, "train", "test"):
-        problems.append(f"`split` is {row['split']!r}. Make it `train` or `test`.")
-    start, end = (_seconds(row, column, delimiter, problems) for column in ("start", "end"))
-    if end is not None and end <= (start or 0):
+    if (split := cells.get("split")) and not (split := split_named(split)):
+        problems.append(f"`split` is {cells['split']!r}. Make it `train`, `val` or `test`.")
+    span = {}
+    for column in _SPAN:
+        try:
+            span[column] = times.seconds(cells[column]) if column in cells else None
+        except InputError as error:
+            problems.append(f"`{column}` {error}")
+    start, end, duration = map(span.get, _SPAN)
+    if duration is not None:
+        end = round((start or 0) + duration, 9)
+    if (start or 0) < 0:
+        problems.append(f"`start` ({start:g}) is before the file's beginning. Correct it.")
+    elif end is not None and end <= (start or 0):
         problems.append(f"`end` ({end:g}) is not after `start` ({start or 0:g}). Correct them.")
     try:
-        path = locations.resolve(row["path"], folder)
+        path = finder.find(cells["path"])
     except InputError as error:
         problems += error.problems
     if problems:
         raise InputError(*problems)
-    return Clip(path, row["label"], row.get("group"), row.get("fold"), split, start, end, origin)
+    group, fold = cells.get("group"), cells.get("fold")
+    return Clip(path, cells["label"], group, fold, split, start, end, row.origin)
 
 
-def _seconds(row: dict[str, str], column: str, delimiter: str, problems: list[str]) -> float | None:
-    if not (cell := row.get(column)):
-        return None
-    # Spreadsheets separate by semicolons where the comma is the decimal mark.
-    if delimiter == ";" or not _THOUSANDS.fullmatch(cell):
-        with suppress(ValueError):
-            if 0 <= (seconds := float(cell.replace(",", "."))) < math.inf:
-                return seconds
-    problems.append(f"`{column}` is {cell!r}. Give seconds from the file's beginning, like 61.5.")
-    return None
+def _refuse_unread_span(table: Table, columns: _Columns, clips: list[Clip]) -> None:
+    """No list of names is complete, so the other columns' values are looked at too."""
+    header, rows = table.header, table.rows[:_SAMPLED_ROWS]
+    read = {place for column, place in columns.items() if column not in _SPAN}
+    others = [place for place in range(len(header)) if place not in read]
+    timed = {
+        place: values
+        for place in others
+        if (
+            values := {
+                i: t for i, row in enumerate(rows) if (t := as_seconds(row.cell(place))) is not None
+            }
+        )
+    }
+    first = next((place for place in timed if _BEGINNING.search(words(header[place]))), None)
+    lasts = [place for place in timed if place != first and _ENDING.search(words(header[place]))]
+    suspects = [first, lasts[0]] if first is not None and lasts else []
+    if not suspects and len(timed) > 1:
+        lengths = [seconds_in(clip.path) for clip in clips[:_SAMPLED_ROWS]]
+        for first, last in pairwise(timed):
+            spans = [(t, timed[last].get(i, -1), lengths[i]) for i, t in timed[first].items()]
+            is_fine = any(start % 1 or end % 1 for start, end, _ in spans) or ":" in rows[0].cell(
+                last
+            )
+            if is_fine and all(0 <= start < min(end, n) and end < n + 1 for start, end, n in spans):
+                suspects = [first, last]
+                break
+    if not suspects:
+        suspects = _telling_repeats_apart(table, clips, others)
+    if suspects:
+        names = [header[place] for place in suspects[:2]]
+        given = {column: header[columns[column]] for column in _REQUIRED}
+        given = {column: name for column, name in given.items() if name.lower() != column}
+        raise InputError(
+            f"{table.name}: {' and '.join(f'`{name}`' for name in names)} may give a span of each "
+            "file, but would go unread. If they are its start and end in seconds, add "
+            f"{_option(given | dict(zip(_SPAN, names, strict=False)))}. To use whole files, add "
+            f"{_option(given | {'start': '', 'end': ''})}."
+        )
+
+
+def _telling_repeats_apart(table: Table, clips: list[Clip], others: list[int]) -> list[int]:
+    """The unread columns whose numbers are all that tells two rows' audio apart."""
+    seen: dict[tuple, Row] = {}
+    for clip, row in zip(clips, table.rows, strict=True):
+        if (earlier := seen.setdefault((clip.path, clip.start, clip.end), row)) is not row:
+            differing = [place for place in others if row.cell(place) != earlier.cell(place)]
+            if numbered := [place for place in differing if re.search(r"\d", row.cell(place))]:
+                return numbered[-2:]
+    return []
+
+
+def _are_already_cut(clips: list[Clip]) -> bool:
+    """Whether the times are those of longer recordings, from which the files were cut."""
+    latest = nlargest(_SAMPLED_ROWS, clips, key=lambda clip: clip.start or 0)
+    is_one_each = len({clip.path for clip in clips}) == len(clips)
+    return is_one_each and all((clip.start or 0) >= seconds_in(clip.path) for clip in latest)
+
+
+def _refuse_lost_audio(table: Table, columns: _Columns, clips: list[Clip], folder: str) -> None:
+    """Published tables tend to lie apart from their audio."""
+    is_below = not locations.is_url(folder) and clips[0].path.startswith(folder)
+    if is_below and not any(os.path.lexists(clip.path) for clip in clips):
+        given = {column: table.header[columns[column]] for column in _REQUIRED}
+        raise InputError(
+            f"{table.name}: none of its files is found, such as {clips[0].path}. Say where they "
+            f"are: {_option(given)} --audio FOLDER"
+        )
+
+
+def _no_header(manifest: str, named: Mapping[str, str]) -> InputError:
+    """Says which columns there are, and which of them to try."""
+    wanted = " and ".join(f"`{named.get(column, column)}`" for column in _REQUIRED)
+    problem = f"{locations.base_name(manifest)}: no row names the columns {wanted}"
+    table = read_table(manifest, lambda cells: sum(map(bool, cells)) > 1)
+    if table is None or not table.rows or any(map(_names_audio, table.header)):
+        return InputError(
+            f"{problem}. Put them in a header row, with commas, semicolons or tabs between them."
+        )
+    header, example = table.header, table.rows[0]
+    files = [place for place, cell in enumerate(example.cells) if _names_audio(cell)]
+    path = [*_places(header, "path", {}), *files, 0][0] % len(header)
+    texts = [p for p in range(len(header)) if p != path and as_seconds(example.cell(p)) is None]
+    label = [*_places(header, "label", {}), *texts, len(header) - 1][0]
+    option = _option({**named, "path": header[path], "label": header[label]})
+    return InputError(
+        f"{problem}; it has {_listed(header)}. Say which they are, and where the audio is if it "
+        f"lies elsewhere: pdfproj run {shlex.quote(manifest)} {option} [--audio FOLDER]"
+    )
+
+
+def _names_audio(cell: str) -> bool:
+    return locations.extension(cell) in AUDIO_EXTENSIONS
+
+
+def _option(named: Mapping[str, str]) -> str:
+    pairs = ",".join(f"{ours}={locations.redact(theirs)[:80]}" for ours, theirs in named.items())
+    return f"--columns {shlex.quote(pairs)}"
+
+
+def _listed(header: list[str]) -> str:
+    return locations.redact(", ".join(header)[:300])

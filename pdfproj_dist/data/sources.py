@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from pdfproj_dist.data import annotations
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.folders import audio_below, read_label_folders
+from pdfproj_dist.data.folders import Tree, no_audio, read_label_folders
 from pdfproj_dist.data.manifest import MANIFEST_EXTENSIONS, read_manifest
+from pdfproj_dist.data.names import merge_spellings, settle_splits
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 
@@ -12,17 +14,52 @@ from pdfproj_dist.io import locations
 def read_source(
     source: str, columns: Mapping[str, str] | None = None, audio: str | None = None
 ) -> list[Clip]:
-    """The clips of a folder of label subfolders or of a manifest, at a path or URL."""
-    location = locations.absolute(source)
-    if locations.is_folder(location):
-        return read_label_folders(location)
-    if locations.extension(location) in MANIFEST_EXTENSIONS:
-        return read_manifest(location, columns or {}, audio and locations.absolute(audio))
-    with locations.open_binary(location):  # so that a missing source is called missing
+    """The labelled clips of a source, its `(checked)` rows included.
+
+    Parameters
+    ----------
+    source
+        The path or URL of a manifest, a folder of label subfolders, an annotation file, or a
+        folder of recordings with annotation files.
+    columns
+        A table's own name for each of our columns, or "" to leave one unread. In annotation
+        files, `label` names Raven's column or Praat's tier.
+    audio
+        The folder that holds the audio of a manifest or of annotation files.
+    """
+    location, named = locations.absolute(source), columns or {}
+    audio = locations.absolute(audio) if audio else None
+    if audio and not locations.is_url(audio) and not locations.is_folder(audio):
+        raise InputError(f"{audio}: is not a folder. Give --audio the one that holds the audio.")
+    read = _read_folder if locations.is_folder(location) else _read_file
+    return merge_spellings(settle_splits(read(location, named, audio)))
+
+
+def _read_folder(folder: str, named: Mapping[str, str], audio: str | None) -> list[Clip]:
+    tree = Tree(folder)
+    if () in tree.runs:
+        raise InputError(f"{folder}: is a run's folder. To run its job again, give its job.toml.")
+    if annotations.is_annotated(tree, named):
+        return annotations.read_annotated_folder(tree, named, audio)
+    if named or audio:
         raise InputError(
-            f"{source}: is not a source of labelled clips. Give a folder with one subfolder for "
-            "each label, or a manifest saved as .csv or .tsv."
+            f"{folder}: holds no annotation files, so --columns and --audio do not apply. "
+            "Leave them out, or give a manifest as the source."
         )
+    return read_label_folders(tree)
+
+
+def _read_file(path: str, named: Mapping[str, str], audio: str | None) -> list[Clip]:
+    extension = locations.extension(path)
+    if extension not in (*MANIFEST_EXTENSIONS, *annotations.ANNOTATION_EXTENSIONS):
+        with locations.open_binary(path):  # so that a missing source is called missing
+            raise InputError(
+                f"{path}: is not a source of labelled clips. Give a folder with one subfolder for "
+                "each label, a manifest (.csv, .tsv, .xlsx), or Raven, Audacity or Praat files."
+            )
+    if annotations.is_annotation_file(path, named):
+        return annotations.read_annotation_file(path, named, audio)
+    return read_manifest(path, named, audio)
 
 
 def find_audio(paths: Sequence[str]) -> list[str]:
@@ -37,7 +74,11 @@ def find_audio(paths: Sequence[str]) -> list[str]:
             locations.refuse_credentials(path)
             if locations.extension(path) in MANIFEST_EXTENSIONS:
                 raise InputError(f"{path}: is a manifest. Give audio, or use `pdfproj evaluate`.")
-            files += audio_below(path, problems) if locations.is_folder(path) else [path]
+            if locations.is_folder(path):
+                files += (tree := Tree(path)).audio
+                problems += tree.problems or ([] if tree.audio else [no_audio(path)])
+            else:
+                files.append(path)
         except InputError as error:
             problems += error.problems
     if problems:

@@ -47,8 +47,12 @@ def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
         yield opened
 
 
+class NotAudioError(InputError):
+    """No decoder finds audio in the file."""
+
+
 def _undecodable(path: str, reason: str) -> InputError:
-    return InputError(
+    return NotAudioError(
         f"{path}: empty, damaged or not audio that can be decoded ({reason.rstrip('.')}). "
         "Save it again as WAV or FLAC, or leave it out."
     )

@@ -1,14 +1,15 @@
 """Files as checked float32 samples of shape (frames, channels), full scale ±1."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import checks
-from pdfproj_dist.io.decoders import Blocks, Header, open_audio
+from pdfproj_dist.io.decoders import Blocks, Header, NotAudioError, open_audio
 
-_END_SLACK_SECONDS = 0.05  # an annotation's last time is often rounded up
+END_SLACK_SECONDS = 0.5  # an annotation's last mark is often rounded up, or drawn past the end
 
 
 def read_header(path: str) -> Header:
@@ -18,10 +19,29 @@ def read_header(path: str) -> Header:
     return header
 
 
+def is_audio(path: str) -> bool:
+    """Whether a file's content is audio, even if damaged."""
+    try:
+        read_header(path)
+    except InputError as error:
+        return not isinstance(error, NotAudioError)
+    return True
+
+
+def seconds_in(path: str) -> float:
+    """A recording's length; infinite if it cannot be read, which decoding will report."""
+    try:
+        header = read_header(path)
+    except InputError:
+        return math.inf
+    return header.frames / header.sample_rate
+
+
 def clip_span(path: str, header: Header, start: float | None, end: float | None) -> range:
     """The frames from `start` to `end` seconds, if they lie in the file and make a clip."""
     rate, seconds = header.sample_rate, header.frames / header.sample_rate
-    if not (0 <= (start or 0) < seconds and (end or 0) <= seconds + _END_SLACK_SECONDS):
+    inside, beyond = seconds - (start or 0), (end or 0) - seconds
+    if not (0 < inside <= seconds and beyond <= min(END_SLACK_SECONDS, max(inside, 0.05))):
         raise InputError(
             f"{_span_name(path, start, end)}: the file lasts only {seconds:.6g} s. "
             "Give `start` and `end` in seconds from its beginning."

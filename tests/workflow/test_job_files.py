@@ -69,6 +69,8 @@ def test_settings_must_fit_the_branches_and_labels(tmp_path, text, message):
 )
 def test_a_job_reads_its_table_by_its_columns_and_audio(tmp_path, columns):
     (tmp_path / "clips.csv").write_text("file;kind, of sound\nx.wav;a\ny.wav;(checked)")
+    (tmp_path / "takes").mkdir()
+    (tmp_path / "takes/x.wav").touch()
     job = load(tmp_path, f'columns = {columns}\naudio = "takes"\npreset = "PAPER"')
     assert [(clip.path, clip.label) for clip in job.clips()] == [(f"{tmp_path}/takes/x.wav", "a")]
     assert job.preset == "paper"
