@@ -297,12 +297,9 @@ def _audacity(text: str, name: str) -> list[Mark] | None:
             for number, line in enumerate(lines, start=1)
             if any(cells := _cells(line, delimiter)) and cells[0] != "\\"
         ]
-        timed = [all(as_seconds(row.cell(place)) is not None for place in (0, 1)) for row in rows]
-        if 2 * sum(timed) >= len(rows):
-            # Rows of words above the first mark are a title or a header.
-            first = next(
-                (i for i, row in enumerate(rows) if timed[i] or row.cell(0)[:1].isdigit()), 0
-            )
+        timed = [sum(as_seconds(cell) is not None for cell in row.cells[:2]) for row in rows]
+        if 2 * timed.count(2) >= len(rows):
+            first = next((i for i, times in enumerate(timed) if times), 0)  # below any title
             texts = ((r.cell(0), r.cell(1), r.cell(2), r.origin) for r in rows[first:])
             return _marks(texts, delimiter)
     return None

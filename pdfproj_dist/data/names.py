@@ -22,7 +22,7 @@ _SYMBOL_LENGTH = 2  # up to here, as in `a` and `A` or `Am` and `AM`, case often
 
 def folded(name: str) -> str:
     """What is left of a name without its case and Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def words(name: str) -> str:

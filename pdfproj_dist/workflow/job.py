@@ -13,6 +13,7 @@ from pdfproj_dist import limits
 from pdfproj_dist.data.clips import CHECKED, Clip
 from pdfproj_dist.data.manifest import COLUMNS, MANIFEST_EXTENSIONS
 from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.data.tables import read_text
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 from pdfproj_dist.model.settings import Section, Settings
@@ -116,12 +117,8 @@ def load_job(source: str | os.PathLike, **overrides: Any) -> Job:
 
 
 def _read_toml(location: str) -> dict[str, Any]:
-    with locations.open_binary(location) as file:
-        content = file.read()
     try:
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{location}: is not UTF-8 text. Save it as UTF-8.") from None
+        return tomllib.loads(re.sub("\r\n?", "\n", read_text(location)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{location}: is not valid TOML: {error}. Text needs quotes, and a path with "

@@ -140,8 +140,8 @@ def test_rival_tiers_or_columns_must_be_chosen_between(tmp_path, name, content):
 
 def test_every_faulty_file_is_named(tmp_path):
     files = {"a.txt": "1\t2\ta\n3\t2\ta", "b.TextGrid": text_grid(WITH_GAPS)[:-60]}
-    files |= {"c.txt": "A transcript.", "lost_2.txt": AUDACITY}
-    write(tmp_path, files | {f"{name}.wav": None for name in ("a", "b", "c", "lost")})
+    files |= {"c.txt": "A transcript.", "d.txt": "n/a\t1\ta\n2\t3\ta", "lost_2.txt": AUDACITY}
+    write(tmp_path, files | {f"{name}.wav": None for name in ("a", "b", "c", "d", "lost")})
     with pytest.raises(InputError) as caught:
         read_source(str(tmp_path))
     for name, problem in zip(files, caught.value.problems, strict=True):
