@@ -2,26 +2,28 @@
 
 import asyncio
 import os
+import pkgutil
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from distributed import Client
 
-from pdfproj_dist import __version__
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage import run
 from pdfproj_dist.tracking.store import check_tracking
 
 NO_WORKERS = "The cluster has no workers, or all are paused for lack of memory."
+_SCHEDULER = "the scheduler"
 _WORKER_SECONDS = 5
 _ANSWER_SECONDS = 60
 
 
 def has_workers(client: Client, seconds: float) -> bool:
-    """Unlike `Client.nthreads`, this leaves out those that are paused."""
+    """Wait for a worker that is not paused. `Client.nthreads` counts paused ones too."""
     try:
         client.wait_for_workers(1, timeout=seconds)
     except TimeoutError:
@@ -30,26 +32,60 @@ def has_workers(client: Client, seconds: float) -> bool:
 
 
 def check_workers(client: Client) -> None:
+    """Refuse a cluster with no workers, or whose Python or pdfproj_dist differs from this one.
+
+    No function of ours is sent: it might be missing there, and bytecode from another minor
+    version of Python crashes the process that runs it.
+    """
     if not has_workers(client, _WORKER_SECONDS):
         raise RunError(f"{NO_WORKERS} Start some, and try again.")
-
-    def installed() -> str:  # nested, so that it is sent whole to a machine that lacks this module
-        try:
-            return "pdfproj_dist " + __import__("pdfproj_dist").__version__
-        except ImportError:
-            return "no pdfproj_dist"
-
-    found = {"the scheduler": client.run_on_scheduler(installed), **_ask(client, installed)}
-    own = f"pdfproj_dist {__version__}"
+    versions: Any = client.get_versions()
+    own = _python(versions["client"])
+    machines = {_SCHEDULER: versions["scheduler"], **versions["workers"]}
     _refuse(
-        f"This is {own}, and the cluster differs",
-        {where: f"has {each}" for where, each in found.items() if each != own},
-        "Install one version everywhere.",
+        f"This is Python {own}, and the cluster differs",
+        {
+            at: f"has Python {_python(each)}"
+            for at, each in machines.items()
+            if _python(each) != own
+        },
+        "Use one minor version of Python everywhere.",
+    )
+    builds = _look_up(client, "pdfproj_dist.provenance:BUILD")
+    if None in builds.values():  # the first release has only a version
+        releases = _look_up(client, "pdfproj_dist:__version__")
+        builds = {at: build or releases.get(at) for at, build in builds.items()}
+    _refuse(
+        f"This is pdfproj_dist {BUILD}, and the cluster differs",
+        {
+            at: f"has pdfproj_dist {build}" if build else "has no pdfproj_dist"
+            for at, build in builds.items()
+            if build != BUILD
+        },
+        "Install the same code everywhere, and restart the scheduler and the workers.",
     )
 
 
+def _python(versions: Mapping[str, Any]) -> str:
+    return ".".join(versions["host"]["python"].split(".")[:2])
+
+
+def _look_up(client: Client, name: str) -> dict[str, str | None]:
+    """The value of "module:attribute" on the scheduler and each worker, or None if it is absent."""
+    found = client.run(pkgutil.resolve_name, name, on_error="return")
+    try:
+        found[_SCHEDULER] = client.run_on_scheduler(pkgutil.resolve_name, name)
+    except (ImportError, AttributeError):
+        found[_SCHEDULER] = None
+    return {
+        at: value if isinstance(value, str) else None
+        for at, value in found.items()
+        if not isinstance(value, OSError)  # a worker that has just left
+    }
+
+
 def check_audio(client: Client, path: str) -> None:
-    """A file that nobody can read is bad input, which the survey lists with the rest."""
+    """Refuse workers that cannot read a file. One that nobody can read is left to the survey."""
     problems = _ask(client, _problem_in_thread, _read, path)
     if not all(problems.values()) or _problem(_read, path) is None:
         _refuse(
@@ -60,6 +96,7 @@ def check_audio(client: Client, path: str) -> None:
 
 
 def check_output(client: Client, folder: Folder) -> None:
+    """Refuse workers that cannot write to the run's folder, or see another at its path."""
     _refuse(
         f"Workers cannot write to {folder.location}",
         _ask(client, _problem_in_thread, _write, folder, run.run_id(folder)),
@@ -68,6 +105,7 @@ def check_output(client: Client, folder: Folder) -> None:
 
 
 def check_tracking_server(client: Client, uri: str) -> None:
+    """Refuse workers that cannot reach the tracking server, or log in to it."""
     _refuse(
         "Workers cannot use the tracking server",
         _ask(client, _problem_in_thread, check_tracking, uri),
@@ -103,7 +141,7 @@ def _problem(check: Callable[..., None], *arguments: Any) -> str | None:
 
 
 async def _problem_in_thread(check: Callable[..., None], *arguments: Any) -> str | None:
-    """Neither waits behind other jobs' tasks, nor stalls the worker's event loop."""
+    """Run a check on a thread, which neither queues behind tasks nor stalls the event loop."""
     try:
         return await asyncio.wait_for(
             asyncio.to_thread(_problem, check, *arguments), _ANSWER_SECONDS
