@@ -5,9 +5,13 @@ independent segments, clips or models. Packs take `+ - * /` with each other and 
 LLVM's own vectoriser will not keep such values in registers across an inner loop.
 """
 
+import hashlib
 import math
 import operator
+import re
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -19,13 +23,38 @@ from numba.core.registry import cpu_target
 from numba.extending import models, overload, register_jitable, register_model
 
 PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # what Numba keys its cache on
-KERNEL_MODULES: set[str] = set()
+_IMPORT = re.compile(r"from (pdfproj_dist[\w.]*) import (\([^)]*\)|.*)")
 
 
 def kernel(function: Callable) -> Any:
     """Compiled, cached on disk, and free of the GIL."""
-    KERNEL_MODULES.add(function.__module__)
+    # Numba names its cache files after the function. It notices no change to what is inlined from
+    # other files, and unlike processors that compile at once can each take the other's file.
+    function.__qualname__ += f"_{_cache_key(Path(function.__code__.co_filename))}"
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+@cache
+def _cache_key(file: Path) -> str:
+    """Hash the processor, a source file, and all that it imports from this package at any depth."""
+    sources, pending = {}, [file]
+    while pending:
+        if (path := pending.pop()) not in sources:
+            sources[path], imported = _read_module(path)
+            pending += imported
+    return hashlib.sha256(repr((PROCESSOR, sorted(sources.values()))).encode()).hexdigest()[:12]
+
+
+@cache
+def _read_module(file: Path) -> tuple[bytes, list[Path]]:
+    """Return a source file's hash, and the modules of this package that it imports."""
+    source, root = file.read_text(encoding="utf-8"), Path(__file__).parents[1]
+    imported = (
+        root.joinpath(*dotted.split(".")).with_suffix(".py")
+        for module, names in _IMPORT.findall(source)
+        for dotted in (module, *(f"{module}.{name}" for name in re.findall(r"\w+", names)))
+    )
+    return hashlib.sha256(source.encode()).digest(), [path for path in imported if path.is_file()]
 
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument

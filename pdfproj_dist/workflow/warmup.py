@@ -2,32 +2,32 @@
 
 import hashlib
 import logging
-import os
 import sys
 from pathlib import Path
 
 import numba
 import numpy as np
-from filelock import FileLock
 
 from pdfproj_dist import simd
 from pdfproj_dist.heads.search import search_subset
 from pdfproj_dist.hmm.forward import forward
+from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.model.fitting import fit_model
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.projection.branch import Branch
+from pdfproj_dist.provenance import BUILD
+from pdfproj_dist.storage.lock import locked
 
 logger = logging.getLogger("pdfproj")
-_MODULES = sorted(simd.KERNEL_MODULES)
 
 
 def ensure_compiled() -> None:
-    """Quick once the kernels are cached. Processes that arrive together wait for the first."""
+    """Compile the kernels unless they are cached. Processes that arrive together take turns."""
     marker = _marker()
     if marker.exists():
         return
     logger.info("Compiling the numerical kernels for this machine. This happens only once.")
-    with FileLock(marker.with_name("compiling.lock")):
+    with locked(Folder(str(marker.parent)), f"{marker.name}.lock", wait=True):
         if not marker.exists():
             use_every_kernel()
             marker.touch()
@@ -35,8 +35,7 @@ def ensure_compiled() -> None:
 
 def _marker() -> Path:
     """A file in Numba's cache, which is in the user's home where the install is read-only."""
-    sources = [os.stat(str(sys.modules[name].__file__)).st_mtime for name in _MODULES]
-    stamp = repr((sys.version, numba.__version__, simd.PROCESSOR, sources))
+    stamp = repr((sys.version, numba.__version__, simd.PROCESSOR, BUILD))
     digest = hashlib.sha256(stamp.encode()).hexdigest()[:16]
     return Path(forward.stats.cache_path) / f"compiled-{digest}"
 
