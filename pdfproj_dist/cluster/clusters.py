@@ -19,23 +19,23 @@ _DEFAULT_PORT = 8786
 
 
 def silence_dask() -> AbstractContextManager[None]:
-    """Whatever matters in Dask's logs reaches the user as an error of ours."""
+    """Mute Dask's log for a while. What matters in it reaches the user as an error of ours."""
     return silence_logging_cmgr(logging.CRITICAL + 1)
 
 
 def silence_loop(client: Client) -> None:
-    """Ctrl-C orphans some of Dask's coroutines, and asyncio would print each one's traceback."""
+    """Mute the event loop of a client that we made, which prints tracebacks after Ctrl-C."""
     loop: Any = client.loop
     loop.asyncio_loop.set_exception_handler(lambda *_: None)
 
 
 def large_graphs() -> AbstractContextManager:
-    """A graph grows with the clip table, and Dask's advice on that is of no use to a user."""
+    """Suspend Dask's warning about large graphs, on which a user cannot act."""
     return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
 
 
 def checked_address(address: str) -> str:
-    """The address in full. A scheduler runs any code it is sent, so only loopback may be plain."""
+    """Complete an address. Only loopback may be plain TCP, as a scheduler runs what it is sent."""
     tls = Security().get_tls_config_for_role("client")
     has_certificate = bool(tls["ca_file"] and tls["cert"])
     if "://" not in address:
@@ -68,7 +68,7 @@ def _is_loopback(host: str) -> bool:
 
 
 class _ImpatientClient(Client):
-    """Dask's timeout leaves out the handshake, which a server of another kind never answers."""
+    """A client whose timeout covers the handshake, which another kind of server never answers."""
 
     def start(self, **options: Any) -> None:
         super().start(callback_timeout=1.5 * _CONNECT_SECONDS, **options)
@@ -76,6 +76,7 @@ class _ImpatientClient(Client):
 
 @contextmanager
 def connect(address: str) -> Iterator[Client]:
+    """Yield a client of the scheduler at `address`, which is not made Dask's default."""
     address = checked_address(address)
     with silence_dask():
         try:

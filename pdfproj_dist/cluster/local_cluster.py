@@ -38,6 +38,7 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
 _SET_BY_DASK = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
+_STARTING = threading.Lock()  # or two threads would restore each other's settings
 
 
 @contextmanager
@@ -52,14 +53,14 @@ def local_cluster(workers: int | None) -> Iterator["Client"]:
     if workers is not None and workers < 1:  # Dask would start none, and wait for ever
         raise InputError(f"workers is {workers}. Give 1 or more, or None for one on each core.")
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_SETTINGS))
-        stack.enter_context(_worker_environment())
         stack.enter_context(silence_dask())
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         plain = Security(require_encryption=False)  # whatever is set for a remote cluster
-        with _interrupts_postponed(), _children_ignore_interrupts():
+        with _interrupts_postponed(), _starting_workers(), dask.config.set(_SETTINGS):
             cluster = stack.enter_context(_start(workers or CPU_COUNT, plain, scratch))
             stack.callback(_kill_workers, cluster)
+            for nanny in cluster.workers.values():
+                nanny.pre_spawn_env.clear()  # a restart would set these in this process for good
             client = stack.enter_context(Client(cluster, security=plain, set_as_default=False))
             silence_loop(client)
         yield client
@@ -76,13 +77,16 @@ def preload_workers() -> None:
     from multiprocessing import forkserver
 
     multiprocessing.set_forkserver_preload(["pdfproj_dist.cluster.worker_imports"])
-    with _worker_environment(), _children_ignore_interrupts():
+    with _starting_workers():
         forkserver.ensure_running()
     _SETTINGS["distributed.worker.multiprocessing-method"] = "forkserver"
 
 
 def dask_setup(worker: "Worker") -> None:
     """Set up a worker's process. Dask calls this, as the workers preload this module."""
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)  # a restarted worker gets its variables only after NumPy has loaded
     gc.set_threshold(50_000)  # tasks import large libraries, and make few cycles
     # Workers start no processes, but libraries make locks for them. Under "spawn" those are
     # named, and a killed worker's are reported on the terminal as leaked.
@@ -102,6 +106,7 @@ def _start(workers: int, security: "Security", scratch: str) -> "LocalCluster":
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
             local_directory=scratch,
+            env=_WORKER_ENVIRONMENT,
             preload=[__name__],
             memory_limit=None,
             silence_logs=logging.CRITICAL + 1,
@@ -125,18 +130,26 @@ def _kill_workers(cluster: "LocalCluster") -> None:
 
 
 @contextmanager
-def _worker_environment() -> Iterator[None]:
-    """Set the workers' variables for a while. Dask's option for this leaves them set for good."""
-    earlier = {name: os.environ.get(name) for name in (*_WORKER_ENVIRONMENT, *_SET_BY_DASK)}
-    os.environ.update(_WORKER_ENVIRONMENT)
-    try:
+def _starting_workers() -> Iterator[None]:
+    """Set what new processes inherit: the workers' variables, and a block on Ctrl-C.
+
+    Without the block, each worker would print a traceback.
+    """
+
+    def restore(name: str, value: str | None) -> None:
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+
+    with _STARTING, ExitStack() as stack:
+        for name in (*_WORKER_ENVIRONMENT, *_SET_BY_DASK):
+            stack.callback(restore, name, os.environ.get(name))
+        os.environ.update(_WORKER_ENVIRONMENT)
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # starting it later would lift the mask
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
-    finally:
-        for name, value in earlier.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @contextmanager
@@ -155,17 +168,3 @@ def _interrupts_postponed() -> Iterator[None]:
                 earlier = signal.signal(each, lambda number, _: received.append(number))
                 stack.callback(signal.signal, each, earlier)
         yield
-
-
-@contextmanager
-def _children_ignore_interrupts() -> Iterator[None]:
-    """Block Ctrl-C in the processes started here, which would each print a traceback."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    resource_tracker.ensure_running()  # starting it later would lift the mask
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)

@@ -1,6 +1,9 @@
 """hmmlearn as an engine, and conversion to and from its models."""
 
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
@@ -53,9 +56,6 @@ def _as_doubles(probabilities: np.ndarray) -> np.ndarray:
 
 def train(sequences: Sequences, recipe: Recipe) -> Hmm:
     """EM in hmmlearn from our starting model, with the recipe's shrinkage as its priors."""
-    # Its monitor watches the bare likelihood, which priors can rightly lower, and it objects to
-    # more parameters than data, which the priors are there for.
-    logging.getLogger("hmmlearn.base").setLevel(logging.ERROR)
     trainer = Trainer(sequences, recipe)
     slices = time_slices(sequences, recipe.states)
     model = to_hmmlearn(trainer.begin(slices), sequences.dimension)
@@ -73,9 +73,29 @@ def train(sequences: Sequences, recipe: Recipe) -> Hmm:
         covars_prior=weight * pooled,
         covars_weight=weight + len(pooled),
     )
-    model.fit(frames, sequences.counts)
+    with _warnings_muted():
+        model.fit(frames, sequences.counts)
     whiteners = whiten(model.means_, np.ascontiguousarray(model.covars_), sequences.dimension)
     return trainer.finish(Hmm(floored(model.startprob_), floored(model.transmat_), whiteners))
+
+
+@contextmanager
+def _warnings_muted() -> Iterator[None]:
+    """Drop what hmmlearn logs from this thread.
+
+    It warns when the bare likelihood falls and when parameters outnumber the data, and our priors
+    make both harmless.
+    """
+    logger, thread = logging.getLogger("hmmlearn.base"), threading.get_ident()
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return record.thread != thread or record.levelno >= logging.ERROR
+
+    logger.addFilter(is_kept)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_kept)
 
 
 def score(sequences: Sequences, models: Hmm) -> np.ndarray:
