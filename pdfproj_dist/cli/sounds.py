@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from pdfproj_dist.cli.models import ready_model
-from pdfproj_dist.cli.output import print_json, print_table, printable
+from pdfproj_dist.cli.output import print_json, print_table
 from pdfproj_dist.errors import InputError
 
 
@@ -18,6 +18,8 @@ def detect(
     json: bool = False,
     csv: bool = False,
     audacity: bool = False,
+    raven: bool = False,
+    threshold: float | None = None,
 ) -> None:
     """Find and label the events in a long recording.
 
@@ -30,25 +32,32 @@ def detect(
     json
         Print a list of objects in place of the table.
     csv
-        Print comma-separated values.
+        Print a manifest of comma-separated values.
     audacity
         Print a label track for Audacity.
+    raven
+        Print a selection table for Raven.
+    threshold
+        Keep the events of at least this probability. A detector's default gave its best held-out
+        F1; a model of cut clips keeps every event.
     """
-    from csv import writer
+    from pdfproj_dist.data import event_tables
+    from pdfproj_dist.io import locations
+    from pdfproj_dist.io.decoding import read_header
+    from pdfproj_dist.model.detection import detect_in_file
 
-    from pdfproj_dist.model.detection import Event, detect_in_file
-
-    if json + csv + audacity > 1:
-        raise InputError("Give only one of --json, --csv and --audacity.")
-    events = detect_in_file(ready_model(model), recording)
+    if json + csv + audacity + raven > 1:
+        raise InputError("Give only one of --json, --csv, --audacity and --raven.")
+    events = detect_in_file(ready_model(model), recording, threshold)
+    records = [{"path": locations.absolute(recording), **event._asdict()} for event in events]
     if json:
-        print_json([event._asdict() for event in events])
+        print_json(records)
     elif csv:
-        records = (event._replace(label=_cell(str(event.label))) for event in events)
-        writer(sys.stdout, lineterminator="\n").writerows([Event._fields, *records])
+        event_tables.write_manifest(sys.stdout, records)
     elif audacity:
-        for start, end, label, _, unknown in events:
-            print(f"{start:.4f}\t{end:.4f}\t{printable(str(label))}{' (unknown)' * unknown}")
+        sys.stdout.writelines(f"{line}\n" for line in event_tables.audacity_lines(records))
+    elif raven:
+        print(*event_tables.raven_lines(records, read_header(recording).sample_rate), sep="\n")
     else:
         rows = (
             [f"{start:.3f}", f"{end:.3f}", str(label), f"{probability:.3f}", "unknown" * unknown]
@@ -90,11 +99,6 @@ def synth(model: str, /, *, label: str, out: Path, count: int = 1, seed: int = 0
             print(path)
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Choose another --out.") from error
-
-
-def _cell(text: str) -> str:
-    """A spreadsheet shows a cell as text if it starts with an apostrophe."""
-    return "'" * text.lstrip().startswith(tuple("=+-@")) + printable(text)
 
 
 def _file_stem(label: str) -> str:

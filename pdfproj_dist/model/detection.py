@@ -1,19 +1,24 @@
-"""The labelled events of a long recording."""
+"""The labelled events of a recording or stream of any length, in bounded memory."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import soxr
 
+from pdfproj_dist.detection import confirming
+from pdfproj_dist.detection.clip_finder import ClipSearch
+from pdfproj_dist.detection.detector import ClipDetector, Detector
+from pdfproj_dist.detection.excerpts import denoise
+from pdfproj_dist.detection.finder import Search
+from pdfproj_dist.detection.loop import PROPOSAL
+from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.decoding import read_header, stream
 from pdfproj_dist.model.bandwidth import check_rate
-from pdfproj_dist.model.batch import describe_verdicts
-from pdfproj_dist.model.denoising import VERSIONS, denoise
-from pdfproj_dist.model.events import Cut, find_events
-from pdfproj_dist.model.model import Label, Model, Sound, Verdicts
+from pdfproj_dist.model.habits import attack
+from pdfproj_dist.model.model import Label, Model, Sound
 
-_BLOCK_SECONDS = 1
+_BLOCK_SAMPLES = 1 << 18
+_DIGITS = 4  # of times and probabilities
 
 
 class Event(NamedTuple):
@@ -24,40 +29,174 @@ class Event(NamedTuple):
     unknown: bool
 
 
-def detect_in_file(model: Model, path: str) -> list[Event]:
-    return detect(model, stream(path, _BLOCK_SECONDS), read_header(path).sample_rate, path)
+class Listener:
+    """Finds events in audio that comes in blocks, whose sizes do not change the events.
+
+    Parameters
+    ----------
+    model
+        A detector, or a classifier of cut clips.
+    sample_rate
+        The audio's.
+    threshold
+        The least probability of an event. By default a detector's own, and 0 for a classifier.
+    name
+        What messages call the audio.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        sample_rate: int,
+        threshold: float | None = None,
+        name: str = "the recording",
+    ) -> None:
+        check_rate(model.design, sample_rate, name)
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"The threshold is a probability from 0 to 1, not {threshold}.")
+        detector, self._tape = getattr(model, "detector", ClipDetector()), _Tape(sample_rate)
+        self._judge = (
+            _LearnedJudge(model, detector, self._tape)
+            if isinstance(detector, Detector)
+            else _ClipJudge(model, detector, self._tape)
+        )
+        self._threshold = detector.threshold if threshold is None else threshold
+
+    def push(self, samples: np.ndarray, last: bool = False) -> list[Event]:
+        """The events that are newly decided, in order of time.
+
+        Parameters
+        ----------
+        samples
+            The next block: float32, (frames, channels).
+        last
+            Whether the audio ends with this block. The rest of the events then come too.
+        """
+        events: list[Event] = []
+        judge = self._judge
+        for first in range(0, max(len(samples), last), _BLOCK_SAMPLES):
+            block = samples[first : first + _BLOCK_SAMPLES]
+            self._tape.add(block)
+            proposals = judge.search.push(block, last and first + len(block) == len(samples))
+            events += judge(proposals) if len(proposals) else []
+            self._tape.forget(judge.search.decoder.undecided - judge.past)
+        return [event for event in events if event.probability >= self._threshold]
+
+
+def detect_in_file(model: Model, path: str, threshold: float | None = None) -> list[Event]:
+    rate = read_header(path).sample_rate
+    return detect(model, stream(path, _BLOCK_SAMPLES / rate), rate, path, threshold)
 
 
 def detect(
-    model: Model, blocks: Iterable[np.ndarray], sample_rate: int, name: str = "the recording"
+    model: Model,
+    blocks: Iterable[np.ndarray],
+    sample_rate: int,
+    name: str = "the recording",
+    threshold: float | None = None,
 ) -> list[Event]:
     """The events in consecutive float32 blocks (frames, channels), in order of time."""
-    check_rate(model.design, sample_rate, name)
-    model_rate, habits = model.design.sample_rate, model.habits
-    if sample_rate > model_rate:
-        blocks, sample_rate = _resample(blocks, sample_rate, model_rate), model_rate
-    cut = Cut(*np.array([habits.lead, model.lengths.min(), model.lengths.max()]) / model_rate)
-    spans = []
-
-    def sounds() -> Iterator[Sound]:
-        for start, end, samples, noise in find_events(blocks, sample_rate, cut):
-            spans.append((round(start, 4), round(end, 4)))
-            for version in denoise(samples, noise):
-                # A recording's gain is arbitrary, and some branches have learned the clips' levels.
-                level = version.std() + 1e-30
-                yield version * (np.clip(level, *habits.levels) / level), sample_rate
-
-    # How much noise to remove depends on the clips' own background, so the model chooses.
-    every = model.judge(sounds())
-    best = every.familiarity.reshape(-1, VERSIONS).argmax(axis=1) + VERSIONS * np.arange(len(spans))
-    verdicts = describe_verdicts(model, Verdicts(*(array[best] for array in every)))
-    return [Event(*span, **verdict) for span, verdict in zip(spans, verdicts, strict=True)]
+    listener = Listener(model, sample_rate, threshold, name)
+    events = [event for block in blocks for event in listener.push(block)]
+    return events + listener.push(np.empty((0, 1), np.float32), last=True)
 
 
-def _resample(blocks: Iterable[np.ndarray], rate: int, new_rate: int) -> Iterator[np.ndarray]:
-    resampler = None
-    for block in blocks:
-        resampler = resampler or soxr.ResampleStream(rate, new_rate, block.shape[1])
-        yield resampler.resample_chunk(block)
-    if resampler:
-        yield resampler.resample_chunk(block[:0], last=True)
+class _Tape:
+    """The recent samples, by their time in the stream."""
+
+    def __init__(self, rate: int) -> None:
+        self.rate, self._first = rate, 0
+        self._samples = np.empty((0, 1), np.float32)
+
+    def add(self, block: np.ndarray) -> None:
+        if len(block):
+            held = self._samples.reshape(-1, block.shape[1])
+            self._samples = np.concatenate([held, block], dtype=np.float32)
+
+    def forget(self, before: float) -> None:
+        spent = max(0, int(before * self.rate) - self._first)
+        self._samples, self._first = self._samples[spent:], self._first + spent
+
+    def cut(self, start: float, end: float) -> np.ndarray:
+        first, stop = (max(0, round(each * self.rate) - self._first) for each in (start, end))
+        return self._samples[first:stop]
+
+
+def _event(start: float, end: float, label: Label, probability: float, unknown: bool) -> Event:
+    start, end, probability = (round(float(each), _DIGITS) for each in (start, end, probability))
+    return Event(start, end, label, probability, bool(unknown))
+
+
+class _LearnedJudge:
+    """Confirms a learned finder's proposals. The model's last label is the background."""
+
+    def __init__(self, model: Model, detector: Detector, tape: _Tape) -> None:
+        self._model, self._detector, self._tape = model, detector, tape
+        self.search, self.past = (
+            Search(detector.finder, tape.rate),
+            detector.confirming.margin_seconds,
+        )
+        self._known: np.ndarray = np.empty(0, PROPOSAL)  # the recent proposals
+        self._chances = np.empty((0, len(model.labels)))
+
+    def __call__(self, proposals: np.ndarray) -> Iterator[Event]:
+        settings, tape, margin = self._detector.confirming, self._tape, self.past
+        spans = proposals[["start", "end"]].tolist()
+        verdicts = self._model.judge(
+            (tape.cut(a - margin, b + margin), tape.rate) for a, b in spans
+        )
+        known = np.concatenate([self._known, proposals])
+        chances = np.concatenate([self._chances, verdicts.probability])
+        rows = confirming.terms(settings, known, chances)[-len(proposals) :]
+        kept = known["start"] >= known["start"][-1] - settings.memory_seconds
+        self._known, self._chances = known[kept], chances[kept]
+        labels, probabilities = confirming.confirm(self._detector.weights, rows)
+        for row, (start, end) in enumerate(spans):
+            label = self._model.labels[labels[row]]
+            yield _event(start, end, label, probabilities[row], verdicts.unknown[row])
+
+
+class _ClipJudge:
+    """Finds and labels events with a model that has never heard a background."""
+
+    def __init__(self, model: Model, detector: ClipDetector, tape: _Tape) -> None:
+        self._model, self._settings, self._tape = model, detector.excerpts, tape
+        design, lengths = model.design, model.lengths
+        # The finest view whose Gaussians describe the spectrum's shape. Mel bands smooth best.
+        suited = [
+            (view.branch, hmms)
+            for view, hmms in zip(design.views, model.hmms, strict=True)
+            if view.branch.cepstral and view.form in ("plain", "gain")
+        ]
+        chosen = min(suited, key=lambda v: (v[0].kind != "mfcc", v[0].segment), default=None)
+        self.search = ClipSearch(detector.finder, chosen, lengths, design.sample_rate, tape.rate)
+        self._lead = float(model.habits.lead) / design.sample_rate
+        self._shortest, self._typical = np.quantile(lengths, [0, 0.5]) / design.sample_rate
+        self.past = self._settings.noise_seconds + self._lead + self._typical
+
+    def __call__(self, proposals: np.ndarray) -> Iterator[Event]:
+        settings, spans = self._settings, proposals[["start", "end"]].tolist()
+        hidden = settings.hidden_seconds * min(1, self._typical / settings.word_seconds) ** 2
+        every = self._model.judge(sound for span in spans for sound in self._versions(*span))
+        # How much noise to remove depends on the clips' own background, so the model chooses.
+        rows = np.arange(len(every.unknown)).reshape(len(spans), -1)
+        for (start, end), versions in zip(spans, rows, strict=True):
+            best = versions[every.familiarity[versions].argmax()]
+            chances = every.probability[best]
+            label = self._model.labels[chances.argmax()]
+            yield _event(max(0, start - hidden), end, label, chances.max(), every.unknown[best])
+
+    def _versions(self, start: float, end: float) -> Iterator[Sound]:
+        settings, tape = self._settings, self._tape
+        heard, margin = tape.cut(start, end), settings.margin * self._typical
+        channel = heard.var(axis=0).argmax()
+        peak = start + attack(heard[:, channel] - heard[:, channel].mean(), tape.rate) / tape.rate
+        first = min(start - margin, peak - self._lead)
+        clip = tape.cut(first, max(end + margin, first + self._shortest))[:, channel]
+        around = tape.cut(start - settings.noise_seconds, start + settings.noise_seconds)[
+            :, channel
+        ]
+        for version in denoise(settings, clip - clip.mean(), around, tape.rate):
+            # A recording's gain is arbitrary, and some branches have learned the clips' levels.
+            level = version.std() + 1e-30
+            yield version * (np.clip(level, *self._model.habits.levels) / level), tape.rate

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.model.bandwidth import BandPrior, Bands
 from pdfproj_dist.model.design import Design, View
-from pdfproj_dist.model.events import attack
 from pdfproj_dist.projection.branch import project_clips
 
 _SAMPLES = 1 << 21
@@ -21,6 +21,14 @@ class Habits(NamedTuple):
     levels: np.ndarray  # (2,): the RMS of a quiet clip and of a loud one
     means: np.ndarray  # (labels, dimension): of the voice's features
     bounds: np.ndarray  # (2, dimension): their least and greatest values
+
+
+def attack(waveform: np.ndarray, sample_rate: int) -> int:
+    """The first sample at which the sound comes within 10 dB of its peak."""
+    power = uniform_filter1d(
+        np.square(waveform, dtype=np.float64), 1 + sample_rate // 200, mode="constant"
+    )
+    return int(np.argmax(power >= power.max() / 10))
 
 
 def voice(design: Design) -> View:

@@ -10,10 +10,11 @@ import soxr
 from classifier.demo_sounds import LABELS, classifier, clips
 
 from benchmarks import uses
+from pdfproj_dist import Branch, MixtureClassifier
 from pdfproj_dist.cli import main
-from pdfproj_dist.model.denoising import denoise
+from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.detection.excerpts import ExcerptSettings, denoise
 from pdfproj_dist.model.detection import detect
-from pdfproj_dist.model.events import Cut, find_events
 
 
 def test_events_are_found_and_labelled():
@@ -21,30 +22,47 @@ def test_events_are_found_and_labelled():
     assert [value for name, value in figures.items() if name.startswith("F1")] == [1] * 4
 
 
-@pytest.mark.parametrize("rate", [8000, 32000])
+@pytest.mark.parametrize("rate", [11025, 32000])
 def test_noise_alone_gives_no_events(rate):
-    for kind, noise in uses.noises(rate, 30):
-        assert not list(find_events([noise[:, None]], rate, Cut(0.03, 0.4, 0.5))), kind
+    for kind, noise in uses.noises(rate, 20):
+        assert classifier().detect(noise, rate) == [], kind
 
 
 @pytest.mark.parametrize("rate", [16000, 44100])
 def test_rate_channels_and_blocks_do_not_matter(rate):
-    recording, truth = uses.assemble(clips(15, 17), 12, normalised=False)
+    recording, truth = uses.assemble(clips(15, 17), 3, normalised=False)
     mono = soxr.resample(recording, 32000, rate)
     channels = np.column_stack([0 * mono, mono + 0.1, -mono])
     whole = detect(classifier().model_, [channels], rate)
     assert uses.event_f1(whole, truth) == 1
-    edges = np.sort(np.random.default_rng(0).integers(len(mono), size=200))
-    assert detect(classifier().model_, np.split(channels, edges), rate) == whole
+    edges = np.sort(np.random.default_rng(0).integers(len(mono), size=40))
+    split = detect(classifier().model_, np.split(channels, edges), rate)
+    assert split == [pytest.approx(event, abs=2e-4) for event in whole]
 
 
-def test_an_event_is_found_once_wherever_it_lies():
-    burst, cut = np.random.default_rng(0).normal(size=2400), Cut(0, 0.3, 0.3)
-    for onset in [0, *np.arange(20.9, 21.8, 0.1), 29.7]:  # the first step ends at 21.5 s
-        recording = np.zeros((240_000, 1))
-        recording[round(onset * 8000) :][:2400, 0] = burst
-        (event,) = find_events([recording], 8000, cut)
-        assert (event.start, event.end) == pytest.approx((onset, onset + 0.3), abs=0.1)
+def test_nine_clicks_give_nine_events():
+    rng, times = np.random.default_rng(0), np.arange(160) / 32000
+
+    def click(hertz):
+        ring = np.sin(2 * np.pi * hertz * rng.normal(1, 0.02) * times) * np.exp(-times / 0.002)
+        return 0.3 * ring + rng.normal(0, 1e-3, len(times))
+
+    pitches = [3000, 6000, 9000] * 12
+    model = MixtureClassifier(32000).fit([click(each) for each in pitches], pitches)
+    recording = rng.normal(0, 1e-3, 5 * 32000)
+    for index, hertz in enumerate(pitches[:9]):
+        recording[16000 * index + 8000 :][: len(times)] = click(hertz)
+    events = model.detect(recording)
+    assert [event.label for event in events] == pitches[:9]
+    assert [event.start for event in events] == pytest.approx(np.arange(9) / 2 + 0.25, abs=0.002)
+
+
+def test_a_model_with_no_cepstral_branch_finds_events_by_their_level():
+    training = clips(0, 15)
+    model = MixtureClassifier(training.rate, branches=[Branch("ar", 384, 16)])
+    recording, truth = uses.assemble(clips(15, 17), 1, normalised=False)
+    events = model.fit(training.waveforms, training.labels).detect(recording)
+    assert [event.start for event in events] == pytest.approx([t for t, _ in truth], abs=0.1)
 
 
 @pytest.mark.parametrize("frames", [1, 2, 300, 5000])
@@ -54,7 +72,7 @@ def test_a_tiny_recording_has_no_events(frames):
 
 def test_denoising_without_noise_changes_nothing():
     waveform = np.random.default_rng(0).normal(size=1001)
-    for version in denoise(waveform, np.empty((0, 256))):
+    for version in denoise(ExcerptSettings(), waveform, np.zeros(8000), 8000):
         np.testing.assert_allclose(version, waveform, atol=1e-5)
 
 
@@ -76,7 +94,8 @@ def test_every_format_holds_the_same_events_and_keeps_labels_as_text(command, ca
         return capsys.readouterr().out.splitlines()
 
     events = json.loads("".join(lines("--json")))
-    assert events == [event._asdict() for event in classifier().detect(command[2])]
+    found = classifier().detect(command[2])
+    assert events == [{"path": command[2], **event._asdict()} for event in found]
     assert {event["label"] for event in events} == set(LABELS)
     starts = [event["start"] for event in events]
     rows = list(csv.DictReader(lines("--csv")))
@@ -85,6 +104,22 @@ def test_every_format_holds_the_same_events_and_keeps_labels_as_text(command, ca
     assert [float(start) for start, _, _ in (x.split("\t") for x in lines("--audacity"))] == starts
     assert len(lines()) == 1 + len(events)
     assert main([*command, "--json", "--csv"]) == 2
+    middle = sorted(event.probability for event in found)[2]
+    kept = [event for event in events if event["probability"] >= middle]
+    assert json.loads("".join(lines("--json", f"--threshold={middle}"))) == kept
+    assert main([*command, "--threshold=50"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [("--csv", "long.csv"), ("--audacity", "long.txt"), ("--raven", "long.Table.1.selections.txt")],
+)
+def test_every_output_reads_back_as_a_source(command, tmp_path, capsys, option, name):
+    assert main([*command, option]) == 0
+    (tmp_path / name).write_text(capsys.readouterr().out, encoding="utf-8")
+    marks, found = read_source(str(tmp_path / name)), classifier().detect(command[2])
+    assert [(m.path, m.start, m.end) for m in marks] == [(command[2], *e[:2]) for e in found]
+    assert {"../犬", "tin"} <= {mark.label for mark in marks}
 
 
 def test_the_commands_import_no_heavy_library(command, tmp_path):

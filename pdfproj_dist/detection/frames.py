@@ -1,0 +1,214 @@
+"""The front end: band powers, their running floor, and the features made of them.
+
+Each stage takes a stream in blocks of any size and looks a bounded way back and ahead, so its
+output does not depend on the blocks. `last` marks the block that ends the stream.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.fft
+import soxr
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
+
+from pdfproj_dist.projection.cepstral import mel_centres
+from pdfproj_dist.projection.segmentation import OVERLAP, window
+
+_HOPS = (12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024)
+_SAMPLES_AT_ONCE = 1 << 15  # their segments and spectra fit in a core's cache
+SILENCE = 1e-20  # a power
+
+
+class Bands:
+    """Turns samples (count, channels) into band powers (frames, bands), summed over channels.
+
+    Frame t is centred on samples (t + 1) · hop to (t + 2) · hop, at the rate `new_rate`.
+    """
+
+    def __init__(self, rate: int, new_rate: int, hop: int, basis: np.ndarray) -> None:
+        self._rates, self._hop, self._basis = (rate, new_rate), hop, basis.astype(np.float32)
+        self._window = window(OVERLAP * hop).astype(np.float32)
+        self._held: np.ndarray | None = None
+
+    def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
+        powers = [np.empty((0, self._basis.shape[1]), np.float32)]
+        if self._held is None:
+            if not len(samples):
+                return powers[0]
+            # A resampler would turn an offset into a click at the start.
+            self._held, self._offset = samples[:0], samples[0].copy()
+            self._resampler = soxr.ResampleStream(*self._rates, samples.shape[1])
+        samples = samples.reshape(-1, len(self._offset)) - self._offset
+        if self._rates[0] != self._rates[1]:
+            samples = self._resampler.resample_chunk(samples, last)
+        held = np.concatenate([self._held, samples])
+        count = max(0, len(held) // self._hop - OVERLAP + 1)
+        self._held = held[count * self._hop :]
+        if count:
+            segments = sliding_window_view(held.T, len(self._window), axis=1)[:, :: self._hop]
+            step = 1 + _SAMPLES_AT_ONCE // self._hop
+            for first in range(0, count, step):
+                spectra = scipy.fft.rfft(segments[:, first : first + step] * self._window)
+                power = np.square(spectra.real) + np.square(spectra.imag)
+                powers.append(power.sum(axis=0) @ self._basis)
+        return np.concatenate(powers)
+
+
+class Windowed:
+    """Applies to a stream a function whose row t reads rows t - `before` to t + `after`."""
+
+    def __init__(self, function: Callable, before: int, after: int) -> None:
+        self._function, self._before, self._after = function, before, after
+        self._held: np.ndarray | None = None
+        self._done = 0  # rows of `_held`
+
+    def push(self, rows: np.ndarray, last: bool) -> np.ndarray | None:
+        """The rows that are complete, if any."""
+        held = self._held = rows if self._held is None else np.concatenate([self._held, rows])
+        stop = len(held) - (0 if last else self._after)
+        if stop <= self._done:
+            return None
+        result = self._function(held)[self._done : stop]
+        self._done = min(stop, self._before)
+        self._held = held[stop - self._done :]
+        return result
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """How a learned finder hears a recording. Lengths are in frames unless named otherwise."""
+
+    sample_rate: int
+    hop: int  # samples
+    bands: int
+    floor_step: int  # between updates of the floor
+    floor_steps: int = 24  # that the floor looks back over
+    first_steps: int = 8  # that share one floor at a recording's start, which has no past
+    floor_quantile: float = 0.15
+    floor_pooling: int = 4  # frames averaged before the quantile is taken
+    range_db: float = 70.0  # the floor is never further under the loudest band
+    top: float = 0.88  # of the Nyquist frequency; resamplers differ above it
+    cepstra: int = 14
+    deltas: int = 12
+    delta_reach: int = 2
+    registers: int = 8  # groups of bands
+    # For each smoothing: its width, and the distances at which the peak and its band are compared.
+    smoothings: tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...] = (
+        (3, (2, 4), (3, 6)),
+        (9, (8, 16), (10, 16)),
+    )
+    peak_reaches: tuple[int, ...] = (12, 76, 376)  # back to the peaks that a frame is held against
+    peak_lead: int = 16  # and ahead, at most
+
+    @classmethod
+    def for_events(cls, sample_rate: int, seconds: float) -> "FrontEnd":
+        """For events of this typical length: segments of 9 ms for 60 ms, and 27 ms for 600 ms."""
+        wanted = sample_rate * math.sqrt(min(seconds, 1.0) * 0.00125) / OVERLAP
+        hop = min(_HOPS, key=lambda each: abs(math.log(each / wanted)))
+        pools = round(max(0.25, seconds / 2) * sample_rate / hop / cls.floor_pooling)
+        bands = min(32, hop * OVERLAP // 4 // cls.registers * cls.registers)
+        return cls(sample_rate, hop, bands, pools * cls.floor_pooling)
+
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.hop
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How far back and ahead `features` reads."""
+        blur = max(width for width, _, _ in self.smoothings) // 2
+        distances = [each for _, peak, band in self.smoothings for each in peak + band]
+        return max(self.peak_reaches) + blur, max(self.peak_lead, *distances) + blur
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """Mel triangles (bins, bands) of unit area, clear of the two bins that an offset fills."""
+        bins = np.arange(self.hop * OVERLAP // 2 + 1)
+        highest = int(self.top * bins[-1])
+        centres = 2 + mel_centres(2 * (highest - 2), self.bands, round(self.top * self.sample_rate))
+        position = np.interp(bins, centres, np.arange(self.bands), left=-1, right=-1)
+        basis = np.maximum(0, 1 - np.abs(position[:, None] - np.arange(self.bands)))
+        return basis / basis.sum(axis=0)
+
+    @cached_property
+    def _dct(self) -> np.ndarray:
+        return scipy.fft.dct(np.eye(self.bands, dtype=np.float32), norm="ortho")[:, : self.cepstra]
+
+    @property
+    def dimension(self) -> int:
+        """The number of features that the Gaussians read."""
+        return min(self.cepstra, self.bands) + min(self.deltas, self.bands)
+
+    def features(self, levels: np.ndarray) -> np.ndarray:
+        """Cepstra and their deltas, which tell labels apart, and then the network's cues.
+
+        The cues describe the loudest band against its surroundings. They say little of the label,
+        so a few calls of each label are enough to learn them from.
+        """
+        frames = np.arange(len(levels))
+
+        def shifted(by: int) -> np.ndarray:
+            return np.clip(frames + by, 0, len(levels) - 1)
+
+        cepstra = levels @ self._dct
+        moving, reach = cepstra[:, : self.deltas], self.delta_reach
+        columns = [cepstra, moving[shifted(reach)] - moving[shifted(-reach)]]
+        for width, peak_distances, band_distances in self.smoothings:
+            smooth = uniform_filter1d(levels, width, axis=0, mode="nearest")
+            band = smooth.argmax(axis=1)
+            peak = smooth[frames, band]
+            per_register = self.bands // self.registers
+            registers = np.maximum.reduce([smooth[:, i::per_register] for i in range(per_register)])
+            columns += [registers, peak, band.astype(np.float32), smooth.mean(axis=1)]
+            for sign in (-1, 1):
+                columns += [peak - peak[shifted(sign * by)] for by in peak_distances]
+                columns += [peak - smooth[shifted(sign * by), band] for by in band_distances]
+            for back in self.peak_reaches:
+                size = back + 1 + min(back, self.peak_lead)
+                nearby = maximum_filter1d(peak, size, mode="nearest", origin=back - size // 2)
+                columns.append(nearby - peak)
+        return np.column_stack(columns)
+
+
+class Levels:
+    """Turns samples into each band's log(1 + power / floor), which no steady filter changes.
+
+    A band's floor is a low quantile of its recent past.
+    """
+
+    def __init__(self, front: FrontEnd, rate: int) -> None:
+        self._front = front
+        self._bands = Bands(rate, front.sample_rate, front.hop, front.basis)
+        self._held = np.empty((0, front.bands), np.float32)
+        self._first = self._done = 0  # frames: the first one held, and the first with no level yet
+
+    def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
+        front, step = self._front, self._front.floor_step
+        held = self._held = np.concatenate([self._held, self._bands.push(samples, last)])
+        total, size = self._first + len(held), front.floor_pooling
+        levels = [held[:0]]
+        if len(held) < size or (total < front.first_steps * step and not last):
+            return levels[0]
+        pooled = (
+            held[: len(held) // size * size].reshape(-1, size, front.bands).mean(axis=1).T.copy()
+        )
+        depth = np.float32(10 ** (-front.range_db / 10))
+        while self._done < total:
+            index = self._done // step
+            edge = max(index, front.first_steps) * step - self._first
+            past = np.sort(
+                pooled[:, max(0, edge - front.floor_steps * step) // size : edge // size]
+            )
+            stop = min((index + 1) * step, total)
+            power = held[self._done - self._first : stop - self._first]
+            loudest = np.maximum(power.max(axis=1, keepdims=True), past[:, -1].max())
+            floor = past[:, int(front.floor_quantile * past.shape[1])] + depth * loudest + SILENCE
+            levels.append(np.log1p(power / floor))
+            self._done = stop
+        first = max(0, total // step - front.floor_steps) * step
+        self._held, self._first = held[first - self._first :], first
+        return np.concatenate(levels)
