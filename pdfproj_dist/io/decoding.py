@@ -1,13 +1,19 @@
 """Files as checked float32 samples of shape (frames, channels), full scale ±1."""
 
 import math
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import checks
-from pdfproj_dist.io.decoders import Blocks, Header, NotAudioError, open_audio
+from pdfproj_dist.io.audio_file import AudioFile, Blocks, NotAudioError, cut_short
+from pdfproj_dist.io.audio_file import CutShortError as CutShortError
+from pdfproj_dist.io.audio_file import Header as Header
+from pdfproj_dist.io.locations import is_url, open_binary
+from pdfproj_dist.io.sndfile import open_decoder
 
 END_SLACK_SECONDS = 0.5  # an annotation's last mark is often rounded up, or drawn past the end
 
@@ -15,8 +21,7 @@ END_SLACK_SECONDS = 0.5  # an annotation's last mark is often rounded up, or dra
 def read_header(path: str) -> Header:
     """The header of a recording of any length."""
     with open_audio(path) as (header, _):
-        _check_header(path, header)
-    return header
+        return header
 
 
 def is_audio(path: str) -> bool:
@@ -39,6 +44,8 @@ def seconds_in(path: str) -> float:
 
 def clip_span(path: str, header: Header, start: float | None, end: float | None) -> range:
     """The frames from `start` to `end` seconds, if they lie in the file and make a clip."""
+    if header.cut_short:
+        raise cut_short(path)
     rate, seconds = header.sample_rate, header.frames / header.sample_rate
     inside, beyond = seconds - (start or 0), (end or 0) - seconds
     if not (0 < inside <= seconds and beyond <= min(END_SLACK_SECONDS, max(inside, 0.05))):
@@ -64,7 +71,6 @@ def decode_with_header(
     path: str, start: float | None = None, end: float | None = None
 ) -> tuple[np.ndarray, Header]:
     with open_audio(path) as (header, blocks):
-        _check_header(path, header)
         # Gathered block by block, so that a header's claim is never what gets allocated.
         pieces = list(_cut(blocks, clip_span(path, header, start, end)))
     name = _span_name(path, start, end)
@@ -75,24 +81,44 @@ def decode_with_header(
 
 
 def stream(path: str, seconds: float) -> Iterator[np.ndarray]:
-    """A recording of any length in consecutive blocks of `seconds`; the last may be shorter."""
+    """A recording of any length in consecutive blocks of `seconds`; the last may be shorter.
+
+    A file that is cut short gives all that it holds, and then raises CutShortError.
+    """
     with open_audio(path) as (header, blocks):
-        _check_header(path, header)
         size = max(1, round(seconds * header.sample_rate))
         pending: list[np.ndarray] = []
-        total = 0
-        for piece in _cut(blocks, range(header.frames)):
-            checks.check_finite(path, piece)
-            while len(piece):
-                head, piece = np.split(piece, [size - total % size])
-                pending.append(head)
-                total += len(head)
-                if total % size == 0:
-                    yield np.concatenate(pending)
-                    pending = []
-    checks.check_not_empty(path, total)
+        total, is_short = 0, header.cut_short
+        try:
+            for piece in _cut(blocks, range(header.frames)):
+                checks.check_finite(path, piece)
+                while len(piece):
+                    head, piece = np.split(piece, [size - total % size])
+                    pending.append(head)
+                    total += len(head)
+                    if total % size == 0:
+                        yield np.concatenate(pending)
+                        pending = []
+        except CutShortError:
+            is_short = True
     if pending:
         yield np.concatenate(pending)
+    if is_short:
+        raise cut_short(path)
+    checks.check_not_empty(path, total)
+
+
+@contextmanager
+def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
+    """Open a file for one pass. Its own faults are InputErrors, and any others RunErrors."""
+    with open_binary(path) as file:
+        audio = AudioFile(path, file, 0 if is_url(path) else os.fstat(file.fileno()).st_mtime_ns)
+        try:
+            with open_decoder(audio) as opened:
+                _check_header(path, opened[0])
+                yield opened
+        finally:
+            audio.check()
 
 
 def _check_header(path: str, header: Header) -> None:

@@ -12,7 +12,7 @@ from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.inspection import digest, header_problems, inspect_clips
 from pdfproj_dist.data.sources import find_audio
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.io.decoding import decode, read_header, stream
+from pdfproj_dist.io.decoding import CutShortError, decode, read_header, stream
 from pdfproj_dist.io.waveforms import check_waveform
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
@@ -28,11 +28,12 @@ def write(path, samples=WAVE, rate=RATE, **options):
     return write_with_av(path, samples, options.get("subtype") or "alac")
 
 
-def write_with_av(path, samples, codec, **options):
-    with av.open(str(path), "w", options=options) as container:
-        track = container.add_stream(codec, rate=RATE, layout="stereo")
+def write_with_av(path, samples, codec, kind=None, rate=RATE, **options):
+    with av.open(str(path), "w", kind, options=options) as container:
+        track = container.add_stream(codec, rate=rate, layout="stereo")
+        track.codec_context.bit_rate = 128_000
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), format="flt", layout="stereo")
-        frame.sample_rate, frame.pts = RATE, 0
+        frame.sample_rate, frame.pts = rate, 0
         container.mux(track.encode(frame) + track.encode(None))
     return str(path)
 
@@ -145,15 +146,17 @@ def test_flac_written_to_a_pipe_states_no_length(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["wav", "rf64", "w64", "aiff", "au", "flac", "ogg", "mp3"])
 @pytest.mark.parametrize("kept", [0.6, 0.9])
-def test_an_interrupted_copy_is_refused(tmp_path, suffix, kept):
-    path = Path(write(tmp_path / f"a.{suffix}", WAVE[: 2 * RATE]))
-    content = path.read_bytes()
+def test_an_interrupted_copy_is_refused_but_can_be_scanned(tmp_path, suffix, kept):
+    path = Path(write(tmp_path / f"a.{suffix}"))
+    whole, content, blocks = decode(str(path))[0], path.read_bytes(), []
     path.write_bytes(content[: int(kept * len(content))])
-    cause = "lost sync" if suffix == "flac" else "cut short"
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match="cut short"):
         decode(str(path))
-    with pytest.raises(InputError, match=cause):
-        list(stream(str(path), 1))
+    with pytest.raises(CutShortError):
+        blocks.extend(stream(str(path), 1))
+    left = np.concatenate(blocks)[:-1152]  # half an MP3 frame may decode to anything
+    assert len(left) > (kept - 0.25) * len(whole)
+    np.testing.assert_allclose(left, whole[: len(left)], atol=1e-5)
 
 
 def test_an_m4a_that_ends_between_packets_is_refused(tmp_path):
@@ -202,17 +205,12 @@ def test_bytes_around_the_audio_change_nothing(tmp_path, name, before, after):
     np.testing.assert_array_equal(decode(str(path))[0], clean)
 
 
-def test_an_mp3_that_states_no_length_is_read_whole_or_refused(tmp_path):
-    def without_length(samples):
-        content = Path(write(tmp_path / "a.mp3", samples)).read_bytes()
-        (tmp_path / "a.mp3").write_bytes(content[content.index(content[:2], 4) :])
-        return str(tmp_path / "a.mp3")
-
-    silence = np.zeros((8 * RATE, 2))
-    guessed_long = without_length(np.concatenate([silence[:RATE], WAVE[:RATE]]))
-    assert read_header(guessed_long).frames > 3 * RATE > len(decode(guessed_long)[0]) >= 2 * RATE
-    with pytest.raises(InputError, match="does not state its length"):
-        decode(without_length(np.concatenate([WAVE[:RATE], silence])))
+@pytest.mark.parametrize("order", [1, -1], ids=["guessed short", "guessed long"])
+def test_an_mp3_that_states_no_length_is_read_whole(tmp_path, order):
+    samples = np.concatenate([WAVE[:RATE], np.zeros((4 * RATE, 2))][::order])
+    content = Path(path := write(tmp_path / "a.mp3", samples)).read_bytes()
+    Path(path).write_bytes(content[content.index(content[:2], 4) :])
+    assert read_header(path).frames == len(decode(path)[0]) == pytest.approx(5 * RATE, abs=2304)
 
 
 def test_m4a_tags_need_not_be_utf8(tmp_path):
