@@ -17,19 +17,18 @@ def ui(*, port: int | None = None, tracking_uri: str | None = None) -> None:
     tracking_uri
         A SQLite store. By default MLFLOW_TRACKING_URI, or sqlite:///runs/mlflow.db.
     """
-    from pdfproj_dist.tracking import store as addresses
-    from pdfproj_dist.tracking.store import LocalStore
-    from pdfproj_dist.tracking.ui_server import serve_ui
+    from pdfproj_dist.tracking import store
+    from pdfproj_dist.tracking.ui import serve_ui
 
-    uri = addresses.resolve_tracking_uri(tracking_uri)
-    if (database := addresses.database_of(uri)) is None:
+    uri = store.resolve_tracking_uri(tracking_uri)
+    if (database := store.database_of(uri)) is None:
         raise InputError(
-            f"{addresses.without_credentials(uri)} is a server, with a UI of its own: open it in "
+            f"{store.without_credentials(uri)} is a server, with a UI of its own: open it in "
             "a browser. For the runs logged here, give --tracking-uri sqlite:///runs/mlflow.db."
         )
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), serve_ui(LocalStore(database), port) as (link, server):
+    with suppress(KeyboardInterrupt), serve_ui(store.LocalStore(database), port) as (link, server):
         print(link, flush=True)
         print("Open this link in a browser. Ctrl-C stops the server.", file=sys.stderr)
         raise RunError(f"MLflow's server stopped with status {server.wait()}.")

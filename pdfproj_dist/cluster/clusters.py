@@ -12,6 +12,7 @@ from distributed.comm import parse_address, parse_host_port
 from distributed.utils import silence_logging_cmgr
 
 from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.io.locations import redact
 
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 2
@@ -45,8 +46,8 @@ def checked_address(address: str) -> str:
         host, port = parse_host_port(rest, _DEFAULT_PORT)
     except (ValueError, RuntimeError):
         scheme = host = ""
-    if scheme not in ("tcp", "tls") or not host:
-        raise InputError(f"{address}: is not a scheduler's address. Give tls://HOST:PORT.")
+    if scheme not in ("tcp", "tls") or not host or redact(address) != address:
+        raise InputError(f"{redact(address)}: is not a scheduler's address. Give tls://HOST:PORT.")
     if scheme == "tcp" and not _is_loopback(host):
         raise InputError(
             f"{address}: a scheduler on another machine needs TLS. Make certificates with "

@@ -37,7 +37,8 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
-_SET_BY_DASK = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
+_SET_AT_RESTART = "__DASK_PARENT_PID"
+_SET_BY_DASK = ("PYTHONHASHSEED", _SET_AT_RESTART)
 _STARTING = threading.Lock()  # or two threads would restore each other's settings
 
 
@@ -53,6 +54,8 @@ def local_cluster(workers: int | None) -> Iterator["Client"]:
     if workers is not None and workers < 1:  # Dask would start none, and wait for ever
         raise InputError(f"workers is {workers}. Give 1 or more, or None for one on each core.")
     with ExitStack() as stack:
+        if _SET_AT_RESTART not in os.environ:
+            stack.callback(os.environ.pop, _SET_AT_RESTART, None)
         stack.enter_context(silence_dask())
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         plain = Security(require_encryption=False)  # whatever is set for a remote cluster
@@ -133,7 +136,8 @@ def _kill_workers(cluster: "LocalCluster") -> None:
 def _starting_workers() -> Iterator[None]:
     """Set what new processes inherit: the workers' variables, and a block on Ctrl-C.
 
-    Without the block, each worker would print a traceback.
+    Without the block, each worker would print a traceback. On leaving, this undoes that and what
+    Dask has changed meanwhile.
     """
 
     def restore(name: str, value: str | None) -> None:
@@ -144,6 +148,8 @@ def _starting_workers() -> Iterator[None]:
     with _STARTING, ExitStack() as stack:
         for name in (*_WORKER_ENVIRONMENT, *_SET_BY_DASK):
             stack.callback(restore, name, os.environ.get(name))
+        for logger in map(logging.getLogger, ("distributed.scheduler", "distributed.nanny")):
+            stack.callback(setattr, logger, "handlers", [*logger.handlers])  # each adds one
         os.environ.update(_WORKER_ENVIRONMENT)
         if hasattr(signal, "pthread_sigmask"):
             resource_tracker.ensure_running()  # starting it later would lift the mask

@@ -1,28 +1,42 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` make of a logged classifier."""
 
-import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from mlflow import MlflowException
+from mlflow.exceptions import INVALID_PARAMETER_VALUE
 
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.estimator import MixtureClassifier, load_model
 from pdfproj_dist.model.batch import describe_verdicts
 
-# Set by MLflow's scoring server, by MLServer, and by Databricks' serving.
-_SERVER_VARIABLES = ("__pyfunc_model_path__", "MLSERVER_", "IS_IN_DB_MODEL_SERVING_ENV")
 _COLUMNS = ("waveform", "path")
+
+
+class RequestError(InputError, MlflowException):
+    """Bad input, in the only kind of exception whose message MLflow's server passes on."""
+
+    def __init__(self, *problems: str) -> None:
+        MlflowException.__init__(self, "\n".join(problems), INVALID_PARAMETER_VALUE)
+        self.problems = problems
 
 
 @dataclass(frozen=True)
 class PyfuncClassifier:
     classifier: MixtureClassifier
+    allow_paths: bool
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """Each clip's `label`, `probability` and `unknown`."""
-        verdicts = self.classifier.judge(_clips(data), (params or {}).get("sample_rate"))
+        """Return each clip's `label`, `probability` and `unknown`."""
+        try:
+            clips = _clips(data) if self.allow_paths else [*map(_waveform, _clips(data))]
+            verdicts = self.classifier.judge(clips, (params or {}).get("sample_rate"))
+        except InputError as error:
+            raise RequestError(*error.problems) from error
         rows = describe_verdicts(self.classifier.model_, verdicts)
         return pd.DataFrame(rows, columns=["label", "probability", "unknown"])
 
@@ -30,23 +44,19 @@ class PyfuncClassifier:
         return self.classifier
 
 
-class ServedClassifier(PyfuncClassifier):
-    """Whoever can reach a server must not make it open files or URLs."""
-
-    def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        from mlflow import MlflowException  # the only kind whose message reaches the caller
-
-        try:
-            clips = list(_clips(data))
-            if any(isinstance(clip, str | os.PathLike) for clip in clips):
-                raise InputError("A served model opens no paths or URLs. Send the waveforms.")
-            return super().predict(clips, params)
-        except InputError as error:
-            raise MlflowException.invalid_parameter_value(str(error)) from error
+def _waveform(clip: Any) -> np.ndarray:
+    """Accept only numbers, so that whoever can reach a server cannot make it open anything."""
+    with suppress(ValueError):  # ragged
+        if (samples := np.asarray(clip)).dtype.kind in "iuf":
+            return samples
+    raise InputError(
+        "This model takes waveforms, and opens no paths or URLs unless it is loaded with "
+        "model_config={'allow_paths': True}."
+    )
 
 
 def _clips(data: Any) -> Any:
-    """A table has a clip in each row: in a named column, in its only one, or across them all."""
+    """Take a clip from each row of a table: from a named column, its only one, or them all."""
     if not isinstance(data, pd.DataFrame | Mapping):
         return data
     if "sample_rate" in data:
@@ -59,7 +69,6 @@ def _clips(data: Any) -> Any:
     return data.to_numpy()
 
 
-def _load_pyfunc(data_path: str) -> PyfuncClassifier:
-    """MLflow's entry point."""
-    is_served = any(name.startswith(_SERVER_VARIABLES) for name in os.environ)
-    return (ServedClassifier if is_served else PyfuncClassifier)(load_model(data_path))
+def _load_pyfunc(data_path: str, model_config: Mapping[str, Any] = {}) -> PyfuncClassifier:
+    """MLflow's entry point. Logged models name this module, so it must keep its name."""
+    return PyfuncClassifier(load_model(data_path), model_config.get("allow_paths") is True)

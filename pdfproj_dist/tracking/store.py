@@ -1,34 +1,45 @@
 """The MLflow store that a job logs to: a server, or a SQLite file."""
 
-import logging
 import os
 import re
 import shlex
 import sqlite3
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.tracking.process import WriterProcess
 
+IDENTITY = "pdfproj.identity"  # the tag by which a job finds its run again
 _SQLITE = "sqlite:///"
 _DEFAULT_DATABASE = "runs/mlflow.db"
+_ARTIFACTS = "pdfproj-artifacts"
 # An @ after a slash is part of a path, unless what stands for the port is a password's start.
 _USER = re.compile(r"(?<=://)(?:[^\s/]*|[^\s/:]*:(?!\d+/)\S*)@")
+_QUERY = re.compile(r"[?#]\S+")
 _MISREAD = re.compile(r"\?|%[0-9A-Fa-f]{2}")  # by SQLAlchemy, as a query and as an escape
 _CHECK_SECONDS = 5
+_ARTIFACT_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
 
 
 def resolve_tracking_uri(given: str | None) -> str:
-    """A server's URL, or a SQLite URI that means the same from any working directory."""
+    """Return a server's URL, or a SQLite URI that means the same from any working directory."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or _SQLITE + _DEFAULT_DATABASE
     path = database_of(uri)
     uri = uri.replace(" ", "%20")  # a space would hide a password from _USER
     if uri.startswith(("http://", "https://")):
+        if re.search(r"[?#]", uri):  # not shown, as the mark may be part of a password
+            raise InputError(
+                "A tracking server's URL cannot hold `?` or `#`. Give credentials in "
+                "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+            )
         return uri.rstrip("/")
     if path is None or path.is_dir() or path.name == ":memory:":
         raise InputError(
@@ -37,30 +48,31 @@ def resolve_tracking_uri(given: str | None) -> str:
         )
     if found := _MISREAD.search(str(path)):
         raise InputError(
-            f"{path}: MLflow would open another file, as the path holds {found[0]!r}. "
-            "Give --tracking-uri a SQLite file whose whole path is without it."
+            f"{str(path)[: found.end()]}: MLflow would open another file, as the path holds "
+            f"{found[0]!r}. Give --tracking-uri a SQLite file whose whole path is without it."
         )
     return f"{_SQLITE}{path}"
 
 
 def database_of(uri: str) -> Path | None:
-    """The file of a SQLite URI."""
+    """The file of a SQLite URI, or None for any other."""
     if not uri.startswith(_SQLITE):
         return None
     return Path(os.path.abspath(os.path.expanduser(uri.removeprefix(_SQLITE))))
 
 
 def without_credentials(text: str) -> str:
-    return _USER.sub("", text)
+    """Remove the user part and the query of every URL in a text."""
+    return _QUERY.sub("", _USER.sub("", text))
 
 
 def check_tracking(uri: str) -> None:
-    """Raise RunError unless a server answers this machine."""
+    """Raise RunError unless a server answers this machine, and accepts its credentials."""
     if database_of(uri):
         return
-    import requests
+    import requests  # MLflow's own client takes seconds to import
 
-    shown = without_credentials(uri)
+    server = f"The tracking server at {without_credentials(uri)}"
     insecure = os.environ.get("MLFLOW_TRACKING_INSECURE_TLS", "").lower() in ("true", "1")
     try:
         reply = requests.get(
@@ -71,19 +83,25 @@ def check_tracking(uri: str) -> None:
         )
     except (OSError, ValueError) as error:
         raise RunError(
-            f"The tracking server at {shown} does not answer ({type(error).__name__}). "
+            f"{server} does not answer ({type(error).__name__}). "
             "Start it, or give another with --tracking-uri."
         ) from None  # the cause may quote the URL's password
     if reply.status_code == 403 and "host" in reply.text.lower():
+        raise RunError(f"{server} refuses that host name. Add it to the server's --allowed-hosts.")
+    if reply.status_code in (401, 403):  # only MLflow knows all its ways of logging in
+        try:
+            writer = WriterProcess.open(uri)
+            writer.call("log_in")
+            writer.release()
+        except RunError:
+            raise RunError(
+                f"{server} refuses the login. Check MLFLOW_TRACKING_USERNAME and "
+                "MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+            ) from None
+    elif reply.status_code != 200:
         raise RunError(
-            f"The tracking server at {shown} refuses that host name. "
-            "Add it to the server's --allowed-hosts."
-        )
-    # A request for credentials is an answer: MLflow's client sends those of the environment.
-    if reply.status_code not in (200, 401, 403):
-        raise RunError(
-            f"The tracking server at {shown} does not answer as MLflow does "
-            f"(HTTP {reply.status_code}). Check the address."
+            f"{server} does not answer as MLflow does (HTTP {reply.status_code}). "
+            "Check the address."
         )
 
 
@@ -100,77 +118,40 @@ def ui_command(uri: str) -> str:
     return f"pdfproj ui --tracking-uri {shlex.quote(uri)}"
 
 
-ARTIFACTS = "pdfproj-artifacts"
-_LOCATIONS = {
-    "experiments": "artifact_location",
-    "runs": "artifact_uri",
-    "logged_models": "artifact_location",
-    "model_versions": "storage_location",
-}
-
-
 @dataclass(frozen=True)
 class LocalStore:
+    """A SQLite store with its artifacts beside it, read without the cost of importing MLflow."""
+
     database: Path
 
     @property
     def artifacts(self) -> Path:
-        return self.database.parent / ARTIFACTS
+        return self.database.parent / _ARTIFACTS
 
     def exists(self) -> bool:
         return self.database.is_file() and self.database.stat().st_size > 0
-
-    def prepare(self) -> None:
-        """Make the store ready for a client of MLflow's in this process."""
-        self.database.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{self.database}.lock"):
-            if not self.exists():  # MLflow cannot finish a database whose creation was cut short
-                partial = self.database.with_name(f".{uuid.uuid4().hex}.partial")
-                try:
-                    self._open_and_close(partial)
-                    os.replace(partial, self.database)
-                finally:
-                    partial.unlink(missing_ok=True)
-            # MLflow pools connections by path, and they would write to a file since deleted.
-            self._open_and_close(self.database)
-
-    def _open_and_close(self, database: Path) -> None:
-        """MLflow creates the tables that are missing."""
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)  # which announces it
-        SqlAlchemyStore(f"sqlite:///{database}", self.artifacts.as_uri()).engine.dispose()
-
-    def relocated(self, uri: str) -> str:
-        """Where an artifact URI that MLflow recorded leads now that the folder may have moved."""
-        _, mark, below = uri.rpartition(f"/{ARTIFACTS}/")
-        if mark and uri.startswith("file:") and self.artifacts.is_dir():
-            return f"{self.artifacts.as_uri()}/{below}"
-        return uri
 
     def follow_move(self) -> None:
         """Point the absolute paths that MLflow keeps at where the artifacts now are."""
         if not (self.exists() and self.artifacts.is_dir()):
             return
+        root, mark = f"{self.artifacts.as_uri()}/", f"/{_ARTIFACTS}/"
         with self._connection() as connection:
-            for table, column in _LOCATIONS.items():
-                query = f"SELECT rowid, {column} FROM {table} WHERE instr({column}, ?) != 1"
-                rows = connection.execute(query, [f"{self.artifacts.as_uri()}/"])
-                moved = [(new, row) for row, old in rows if (new := self.relocated(old)) != old]
-                if moved:
-                    update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
-                    connection.executemany(update, moved)
+            for table, column in _ARTIFACT_COLUMNS.items():
+                query = f"SELECT rowid, {column} FROM {table} WHERE {column} LIKE ?"
+                for row, old in connection.execute(query, [f"file:%{mark}%"]).fetchall():
+                    if not old.startswith(root):
+                        update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
+                        connection.execute(update, [root + old.rpartition(mark)[2], row])
 
-    def is_finished(self, tag: str, value: str) -> bool:
-        """Whether a finished run with this tag is there, and not deleted."""
+    def is_finished(self, identity: str) -> bool:
+        """Whether the run with this identity is finished, and not deleted."""
         tagged = "run_uuid IN (SELECT run_uuid FROM tags WHERE key = ? AND value = ?)"
-        return self._newest(f"status = 'FINISHED' AND {tagged}", tag, value) is not None
+        finished = f"status = 'FINISHED' AND {tagged}"
+        return self.newest_experiment(finished, IDENTITY, identity) is not None
 
-    def newest_experiment(self) -> str | None:
-        """The id of the experiment in which a run was last started."""
-        return self._newest("1")
-
-    def _newest(self, condition: str, *values: str) -> str | None:
+    def newest_experiment(self, condition: str = "1", *values: str) -> str | None:
+        """The id of the experiment that holds the latest run to meet an SQL condition."""
         if not self.exists():
             return None
         with self._connection() as connection:

@@ -1,211 +1,214 @@
-"""A job's log in MLflow: one run, with a child run for each branch.
-
-Every step first looks at what is already there, and the run is marked finished last, so a log
-that was cut short at any point is completed by repeating the same calls.
-"""
+"""What a job logs to MLflow: its parameters, metrics and files."""
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
 
 from pdfproj_dist import __version__
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage import run
-from pdfproj_dist.storage.pieces import Piece
-from pdfproj_dist.tracking import packaging, records
-from pdfproj_dist.tracking import store as addresses
-from pdfproj_dist.tracking.connection import Files, Stored, connect, open_experiment, upload
-from pdfproj_dist.tracking.environment import mlflow_environment
-from pdfproj_dist.tracking.store import LocalStore
+from pdfproj_dist.tracking import store
+from pdfproj_dist.tracking.process import WriterProcess
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-    from mlflow.entities import LoggedModel, Run
-
-_IDENTITY, _BRANCH, _SYNTHETIC = "pdfproj.identity", "pdfproj.branch", "synthetic"
-_PARENT = "mlflow.parentRunId"
 _LONGEST_NAME = 230  # MLflow's columns hold 250 characters, and a name may gain a suffix
-_CONFUSION_TABLE = f"{run.FIGURES}/confusion.json"
+_LONGEST_PARAMETER = 6000
+_TABLES = json.dumps([{"path": f"{run.FIGURES}/confusion.json", "type": "table"}])
+Point = tuple[str, float, int]  # a metric's key, value and step
+
+
+class Stack(Protocol):
+    """A branch's HMMs for one training set."""
+
+    def load(self) -> Mapping[str, np.ndarray]: ...
 
 
 class Tracker:
-    """Call `start`, `log_branch` for each branch, then `finish` or `end`, from one thread.
+    """Logs one job. Call `start`, `log_branch` for each branch, then `finish` or `end`.
 
-    `key` is a hash of the job and its audio. Any failure
-    is a RunError.
+    A failure is a RunError and ends the log, which a later tracker of the same job completes.
+
+    Parameters
+    ----------
+    uri
+        The store, from `resolve_tracking_uri`.
+    folder, job
+        The run's folder, and its settings.
+    key
+        A hash of the job and its audio. With the folder, it identifies the MLflow run.
+    experiment
+        By default this process's MLFLOW_EXPERIMENT_NAME, or else the job's name.
     """
 
-    def __init__(self, uri: str, folder: Folder, job: dict, key: str) -> None:
+    def __init__(
+        self, uri: str, folder: Folder, job: dict, key: str, experiment: str | None = None
+    ) -> None:
         self._uri, self._folder, self._job, self._key = uri, folder, job, key
-        self._open: Run | None = None  # none while there is nothing to add to
-        self._children: dict[str, Run] = {}
-        self._models: dict[str, LoggedModel] = {}  # left by an earlier attempt, by source run
+        self._experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        self._writer: WriterProcess | None = None  # none while there is nothing to add
 
     def start(self) -> str:
-        """Begin or continue the run, and say where to see it."""
-        with self._failing_clearly():
+        """Begin or continue the run, and return its link, or the command that shows it."""
+        with self._step():
             identity = f"{run.run_id(self._folder)}/{self._key}"
-            if database := addresses.database_of(self._uri):
-                store = LocalStore(database)
-                store.follow_move()
-                if not store.is_finished(_IDENTITY, identity):
+            if self._experiment:
+                identity += "/" + sha256(os.fsencode(self._experiment)).hexdigest()[:8]
+            if database := store.database_of(self._uri):
+                local = store.LocalStore(database)
+                local.follow_move()
+                if not local.is_finished(identity):
                     self._begin(identity)
-                return addresses.ui_command(self._uri)
-            info = self._begin(identity).info
+                return store.ui_command(self._uri)
             # Inside a cluster the server may go by a name that no browser knows.
             server = os.environ.get("PDFPROJ_MLFLOW_LINK", "").rstrip("/") or self._uri
-            return addresses.page_url(server, info.experiment_id, info.run_id)
+            return store.page_url(server, *self._begin(identity))
 
     def log_branch(
-        self, name: str, parameters: dict, stacks: Mapping[str, Piece], labels: Sequence[str]
+        self, name: str, parameters: dict, stacks: Mapping[str, Stack], labels: Sequence[str]
     ) -> None:
-        """A child run, with one model that holds the branch's HMMs for every training set."""
-        if (parent := self._open) is None:
+        """Log a child run, whose model has one .npz of HMMs for each training set in `stacks`."""
+        if not self._writer:
             return
-        with self._failing_clearly():
-            child = self._child(parent, name)
-            self._log(child, parameters=records.parameters_of(parameters))
-            files = partial(packaging.branch_files, stacks=stacks, labels=labels)
-            self._log_model(child, name, "HMMs", files)
+        with self._step() as scratch:
+            files = {  # a fold's name is the user's text, which may not do for a file
+                each: f"{each}.npz" if re.fullmatch(r"[\w-]{1,60}", each) else f"set-{index}.npz"
+                for index, each in enumerate(stacks)
+            }
+            for each, stack in stacks.items():
+                np.savez(scratch / files[each], allow_pickle=False, **stack.load())
+            (scratch / "labels.json").write_text(json.dumps([*labels], ensure_ascii=False), "utf-8")
+            flavor = {"format": run.RUN_FORMAT, "training_sets": files}
+            self._writer.call("log_branch", name, parameters_of(parameters), str(scratch), flavor)
 
     def finish(self) -> None:
-        """Log the published results."""
-        if (parent := self._open) is None:
+        """Log the published results, and mark the run finished."""
+        if not self._writer:
             return
-        with self._failing_clearly():
+        with self._step() as scratch:
             folder, summary = self._folder, run.read_summary(self._folder)
             for branch in summary["branches"]:
-                child = self._child(parent, branch["name"])
-                self._log(child, records.branch_points(branch))
-                self._client.set_terminated(child.info.run_id)
+                self._writer.call("finish_branch", branch["name"], _branch_points(branch))
             figures = [f"{run.FIGURES}/{name}" for name in (folder / run.FIGURES).names()]
-            names = (run.JOB, run.SUMMARY, run.REPORT, *figures)
-            files = {name: Stored(folder, name) for name in names if folder.exists(name)}
-            upload(self._client, files, parent.info.artifact_uri)
-            tables = json.dumps([{"path": _CONFUSION_TABLE, "type": "table"}])
-            tags = {"mlflow.loggedArtifacts": tables, **self._naming(summary["synthetic"])}
-            self._log(parent, records.job_points(summary), tags=tags)
-            classifier = partial(packaging.classifier_files, model=folder / run.MODEL)
-            self._log_model(parent, "classifier", "classifier", classifier)
-            self._client.set_terminated(parent.info.run_id)
-            self._open = None
+            names = filter(folder.exists, (run.JOB, run.SUMMARY, run.REPORT, *figures))
+            files = _download(folder, names, scratch / "artifacts")
+            model = _download(folder / run.MODEL, (folder / run.MODEL).names(), scratch / run.MODEL)
+            tags = {"mlflow.loggedArtifacts": _TABLES, **self._name_tags(summary["synthetic"])}
+            if summary.get("optimistic"):
+                tags["optimistic"] = "true"
+            self._writer.call("finish", [*_job_points(summary)], tags, files, model)
+        self._release()
 
     def end(self, status: Literal["FAILED", "KILLED"]) -> None:
-        if (parent := self._open) is None:
-            return
-        with self._failing_clearly():
-            for each in (parent, *self._children.values()):
-                self._client.set_terminated(each.info.run_id, status)
+        """Record that the job ended without results."""
+        if self._writer:
+            with self._step():
+                self._writer.call("end", status)
+            self._close()
 
-    @property
-    def _name(self) -> str:
-        return self._job["name"][:_LONGEST_NAME]
+    def _begin(self, identity: str) -> list[str]:
+        """Return the ids of the experiment and the run."""
+        tags = self._name_tags(bool(self._job.get("synthetic"))) | {
+            store.IDENTITY: identity,
+            "pdfproj.version": __version__,
+            "pdfproj.build": BUILD,
+            "pdfproj.folder": self._folder.location,
+            "mlflow.source.name": "pdfproj",
+        }
+        name = self._experiment or self._job["name"][:_LONGEST_NAME]
+        self._writer = WriterProcess.open(self._uri)
+        *ids, is_finished = self._writer.call("begin", name, tags, parameters_of(self._job))
+        if is_finished:
+            self._release()
+        return ids
 
-    @cached_property
-    def _client(self) -> "MlflowClient":
-        return connect(self._uri)
+    def _name_tags(self, is_synthetic: bool) -> dict[str, str]:
+        name = self._job["name"][:_LONGEST_NAME]
+        if is_synthetic and "synthetic" not in name:
+            name += " (synthetic)"
+        return {"mlflow.runName": name, "synthetic": str(is_synthetic).lower()}
 
     @contextmanager
-    def _failing_clearly(self) -> Iterator[None]:
+    def _step(self) -> Iterator[Path]:
+        """Yield a scratch folder, and turn any failure into a RunError that ends the log."""
         try:
-            with mlflow_environment():
-                yield
-        except Exception as error:  # stores and artifact stores have exceptions of their own
+            with tempfile.TemporaryDirectory() as scratch:
+                yield Path(scratch)
+        except Exception as error:  # each file system has exceptions of its own
+            self._close()
             cause = str(error).partition("\n")[0]
             message = f"Logging to MLflow at {self._uri} failed: {cause}"
-            raise RunError(addresses.without_credentials(message)) from None
+            raise RunError(store.without_credentials(message)) from None
 
-    def _begin(self, identity: str) -> "Run":
-        experiment = open_experiment(self._client, self._name)
-        if found := self._runs(experiment, _IDENTITY, identity):
-            parent = found[0]
-            if parent.info.status == "FINISHED":
-                return parent
-            self._client.update_run(parent.info.run_id, "RUNNING")
-            self._recall(parent)
+    def _release(self) -> None:
+        if self._writer:
+            self._writer.release()
+        self._writer = None
+
+    def _close(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = None
+
+
+def _download(folder: Folder, names: Iterable[str], target: Path) -> str:
+    """Copy files to a local folder, except hidden ones, which are the user's."""
+    for name in names:
+        if not Path(name).name.startswith("."):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            with folder.open(name) as source, (target / name).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+    return str(target)
+
+
+def parameters_of(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Flatten tables to dotted keys. Deeper keys are labels, which MLflow's keys cannot hold."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{inner}": each for inner, each in value.items()}
         else:
-            tags = {_IDENTITY: identity, "pdfproj.version": __version__}
-            tags |= {"pdfproj.folder": self._folder.location, "mlflow.source.name": "pdfproj"}
-            naming = self._naming(bool(self._job.get("synthetic")))
-            parent = self._client.create_run(experiment, tags=tags | naming)
-        self._open = parent
-        self._log(parent, parameters=records.parameters_of(self._job))
-        return parent
-
-    def _naming(self, is_synthetic: bool) -> dict[str, str]:
-        name = self._name
-        if is_synthetic and _SYNTHETIC not in name:
-            name += f" ({_SYNTHETIC})"
-        return {"mlflow.runName": name, _SYNTHETIC: str(is_synthetic).lower()}
-
-    def _recall(self, parent: "Run") -> None:
-        """Find the children and models of an earlier attempt."""
-        experiment = parent.info.experiment_id
-        children = self._runs(experiment, _PARENT, parent.info.run_id)
-        self._children = {child.data.tags.get(_BRANCH, ""): child for child in children}
-        sources = ", ".join(f"'{each.info.run_id}'" for each in (parent, *children))
-        search = partial(
-            self._client.search_logged_models, [experiment], f"source_run_id IN ({sources})"
-        )
-        self._models = {model.source_run_id: model for model in _all_pages(search)}
-
-    def _runs(self, experiment: str, tag: str, value: str) -> list["Run"]:
-        query = f"tags.`{tag}` = '{value}'"
-        return _all_pages(partial(self._client.search_runs, [experiment], query))
-
-    def _child(self, parent: "Run", name: str) -> "Run":
-        if name not in self._children:
-            tags = {_PARENT: parent.info.run_id, _BRANCH: name}
-            if parent.data.tags[_SYNTHETIC] == "true":
-                tags[_SYNTHETIC] = "true"
-            self._children[name] = self._client.create_run(
-                parent.info.experiment_id, tags=tags, run_name=name
-            )
-        return self._children[name]
-
-    def _log(
-        self,
-        to: "Run",
-        points: Iterable[records.Point] = (),
-        parameters: Mapping[str, str] = {},
-        tags: Mapping[str, str] = {},
-    ) -> None:
-        """Add what the run lacks. The store drops a point that it has, given the same time."""
-        from mlflow.entities import Metric, Param, RunTag
-
-        time, known = to.info.start_time, to.data
-        self._client.log_batch(
-            to.info.run_id,
-            [Metric(p.key, p.value, time, p.step) for p in points if p.key not in known.metrics],
-            [Param(key, value) for key, value in parameters.items() if key not in known.params],
-            [RunTag(key, value) for key, value in tags.items()],
-            synchronous=True,
-        )
-
-    def _log_model(
-        self, to: "Run", name: str, kind: str, files: Callable[["LoggedModel"], Files]
-    ) -> None:
-        from mlflow.entities import LoggedModelOutput, LoggedModelStatus
-
-        client, run_id = self._client, to.info.run_id
-        model = self._models.get(run_id) or client.create_logged_model(
-            to.info.experiment_id, name, run_id, model_type=kind
-        )
-        if model.status == LoggedModelStatus.READY:
-            return
-        upload(client, files(model), model.artifact_location)
-        outputs = client.get_run(run_id).outputs if run_id in self._models else None
-        if not (outputs and any(each.model_id == model.model_id for each in outputs.model_outputs)):
-            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
-        self._models[run_id] = client.finalize_logged_model(model.model_id, "READY")
+            flat[key] = value
+    return {key: _text(value) for key, value in flat.items() if value is not None}
 
 
-def _all_pages(search: Callable[..., Any]) -> list:
-    found = list(page := search())
-    while page.token:
-        found += (page := search(page_token=page.token))
-    return found
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= _LONGEST_PARAMETER else "too long for MLflow: see job.toml"
+
+
+def _job_points(summary: Mapping[str, Any]) -> Iterator[Point]:
+    for key in ("clips", "errors", "calibration_error"):
+        if summary[key] is not None:
+            yield key, summary[key], 0
+    yield from _with_interval("error_rate", summary)
+    for result in summary["comparisons"]:
+        yield from _with_interval(f"comparison/{_marked(result)}/error_rate", result)
+    for number, branch in enumerate(summary["branches"], start=1):
+        for key, value, _ in _branch_points(branch):
+            yield f"by_branch/{key}", value, number
+    for curve in summary["curves"]:
+        for annealing, rate in zip(summary["annealing_grid"], curve["error_rate"], strict=True):
+            yield f"error_against_l/{_marked(curve)}", rate, int(annealing)
+
+
+def _branch_points(branch: Mapping[str, Any]) -> list[Point]:
+    return [(key, branch[key], 0) for key in ("error_rate", "total_likelihood")]
+
+
+def _with_interval(key: str, result: Mapping[str, Any]) -> list[Point]:
+    low, high = result["interval"]
+    return [(key, result["error_rate"], 0), (f"{key}_low", low, 0), (f"{key}_high", high, 0)]
+
+
+def _marked(result: Mapping[str, Any]) -> str:
+    return result["name"] + ("_optimistic" if result["optimistic"] else "")

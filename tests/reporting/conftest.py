@@ -13,9 +13,9 @@ import pytest
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.reporting.accessor import open_cube
 from pdfproj_dist.storage import run
-from pdfproj_dist.tracking.environment import ENVIRONMENT
+from pdfproj_dist.tracking.process import ENVIRONMENT
 
-os.environ.update(ENVIRONMENT)  # tests call MLflow and trackers outside a logbook
+os.environ.update(ENVIRONMENT)  # tests also call MLflow themselves
 
 
 @pytest.fixture(scope="session")

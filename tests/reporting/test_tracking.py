@@ -1,12 +1,16 @@
 import json
+import os
 import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
 import tomllib
+import venv
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
@@ -16,14 +20,14 @@ import requests
 import soundfile
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
+from service.processes import Processes, free_port, is_listening
 
 from pdfproj_dist import InputError, RunError, load_model
 from pdfproj_dist.cli import main
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.storage.pieces import Piece
-from pdfproj_dist.tracking.records import parameters_of
+from pdfproj_dist.reporting import serving
 from pdfproj_dist.tracking.store import check_tracking, page_url, resolve_tracking_uri
-from pdfproj_dist.tracking.tracker import Tracker
+from pdfproj_dist.tracking.tracker import Tracker, parameters_of
 
 LABELS = ["<b>", "犬", "=1+1", "007"]
 BRANCHES = 2
@@ -38,7 +42,7 @@ class Store:
         self.runs, self.folder = runs, runs / "knocks"
         self.uri = uri or f"sqlite:///{runs}/mlflow.db"
         self.summary = json.loads((self.folder / "summary.json").read_text())
-        self.piece = Piece(Folder(str(self.folder)), "stack")
+        self.stack = SimpleNamespace(load=lambda: {"start": np.eye(4)})
 
     @property
     def client(self):
@@ -50,7 +54,7 @@ class Store:
 
     def log_branches(self, tracker):
         for branch in self.summary["branches"]:
-            stacks = {"fold-a/../../b": self.piece, "final": self.piece}
+            stacks = {"fold-a/../../b": self.stack, "final": self.stack}
             tracker.log_branch(branch["name"], {"size": branch["size"]}, stacks, LABELS)
 
     def log(self, key="key"):
@@ -88,11 +92,10 @@ class Store:
 def logged(copy_results, summary, tmp_path_factory):
     runs = tmp_path_factory.mktemp("logged") / "runs"
     folder = copy_results(runs / "knocks")
-    changes = {"branches": summary["branches"][:BRANCHES], "synthetic": True}
+    changes = {"branches": summary["branches"][:BRANCHES], "synthetic": True, "optimistic": True}
     changes["comparisons"] = [summary["comparisons"][0] | {"name": "best", "optimistic": True}]
     (folder / "summary.json").write_text(json.dumps(summary | changes))
     store = Store(runs)
-    store.piece.save({"start": np.eye(4)})
     store.log()
     return store
 
@@ -148,6 +151,22 @@ def test_a_link_keeps_the_path_and_drops_the_credentials(user):
         assert link.startswith(f"http://{server}/#/")
 
 
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "http://127.0.0.1:1/?anything=secret",
+        "http://me:secret?x@127.0.0.1:1",
+        "https://127.0.0.1:1#secret",
+        "postgresql://db/x?password=secret",
+        "sqlite:///mlflow.db?key=secret",
+    ],
+)
+def test_a_query_is_refused_and_not_shown(uri):
+    with pytest.raises(InputError) as refusal:
+        resolve_tracking_uri(uri)
+    assert "secret" not in str(refusal.value)
+
+
 def test_labels_never_become_parameter_keys():
     job = {"decision": {"priors": {"door (slam), 犬": 1.0}, "weights": None}, "long": [0] * 9000}
     assert parameters_of(job) == {
@@ -159,6 +178,7 @@ def test_labels_never_become_parameter_keys():
 def test_the_log_holds_the_results(logged, tmp_path):
     parent, summary = logged.assert_one_whole_log(), logged.summary
     assert parent.info.run_name == "knocks (synthetic)"
+    assert parent.data.tags["optimistic"] == "true"
     assert parent.data.params["hmm.states"].isdigit()
     assert parent.data.metrics["error_rate_high"] == summary["interval"][1]
     assert "comparison/best_optimistic/error_rate" in parent.data.metrics
@@ -174,27 +194,63 @@ def test_the_log_holds_the_results(logged, tmp_path):
     assert hmms.is_relative_to(logged.runs)
     assert json.loads((hmms / "labels.json").read_bytes()) == LABELS
     assert sorted(each.name for each in hmms.glob("*.npz")) == ["final.npz", "set-0.npz"]
-    assert (hmms / "final.npz").samefile(logged.folder / logged.piece.file)
+    with np.load(hmms / "final.npz") as arrays:
+        assert arrays["start"].tolist() == np.eye(4).tolist()
+
+
+def test_the_archive_shares_no_file_with_the_run(logged):
+    assert {path.stat().st_nlink for path in logged.runs.rglob("*") if path.is_file()} == {1}
+
+
+def test_the_classifier_needs_only_public_packages(logged):
+    model = Path(download_artifacts(logged.classifier().artifact_location))
+    for name in ("requirements.txt", "conda.yaml", "python_env.yaml"):
+        assert "pdfproj" not in (model / name).read_text()
+    assert f"numpy=={np.__version__}" in (model / "requirements.txt").read_text().split()
+
+
+@pytest.mark.slow
+def test_mlflow_serves_the_classifier_where_pdfproj_is_not_installed(logged, clips, tmp_path):
+    paths, waveforms = clips
+    venv.create(bare := tmp_path / "bare", symlinks=True)
+    (packages,) = bare.glob("lib/*/site-packages")
+    for entry in Path(np.__file__).parents[1].iterdir():
+        if "pdfproj" not in entry.name:
+            (packages / entry.name).symlink_to(entry)
+    (bare / "bin/uvicorn").write_text('#!/bin/sh\nexec python -m uvicorn "$@"\n')
+    (bare / "bin/uvicorn").chmod(0o755)
+    variables = {"PATH": f"{bare}/bin:{os.defpath}", "PYTHONPATH": ""}
+    port, location = free_port(), logged.classifier().artifact_location
+    command = ("-m", "mlflow", "models", "serve", "-m", location, "--env-manager", "local")
+    with Processes(tmp_path) as processes:
+        processes.start("python", "-c", "import pdfproj_dist", env=variables).ends_with(1)
+        server = processes.start("python", *command, "--port", port, env=variables)
+        server.until(lambda: is_listening(port))
+        post = partial(requests.post, f"http://127.0.0.1:{port}/invocations")
+        reply = post(json={"inputs": [each.tolist() for each in waveforms]})
+        labels = [row["label"] for row in reply.json()["predictions"]]
+        assert labels == load_model(logged.folder).predict(waveforms).tolist()
+        refusal = post(json={"inputs": paths, "params": {"allow_paths": True}})
+        assert (refusal.status_code, "opens no paths" in refusal.text) == (400, True)
 
 
 def test_a_log_cut_short_again_and_again_is_completed_once(emptied):
-    store, stack = emptied, emptied.folder / emptied.piece.file
-    tracker = store.tracker()
+    store, tracker = emptied, emptied.tracker()
     tracker.start()
-    stack.rename(store.folder / "away")  # fails between a model's creation and its files
-    with pytest.raises(RunError):
-        store.log_branches(tracker)
+    store.log_branches(tracker)
     tracker.end("FAILED")
     parents, children, _ = store.contents()
-    assert [each.info.status for each in parents + children] == ["FAILED"] * 2
-    (store.folder / "away").rename(stack)
+    assert [each.info.status for each in parents + children] == ["FAILED"] * (1 + BRANCHES)
 
-    arrays = store.folder / "model" / "arrays.npz"
-    (store.folder / "model" / "unreadable").mkdir()  # fails after the metrics
+    models = store.runs / "pdfproj-artifacts/jobs/models"
+    models.rename(store.runs / "away")
+    models.touch()  # fails after the metrics, between the classifier's creation and its files
     with pytest.raises(RunError):
         store.log()
     assert store.contents()[0][0].info.status == "RUNNING"
-    arrays.with_name("unreadable").rmdir()
+    assert store.classifier().status == "PENDING"
+    models.unlink()
+    (store.runs / "away").rename(models)
     store.log()
     store.log()
     assert store.assert_one_whole_log().info.run_id == parents[0].info.run_id
@@ -211,13 +267,20 @@ def test_a_changed_key_or_a_deleted_run_gives_a_new_run(moved):
     assert not any(moved.runs.parent.parent.glob("mlruns"))
 
 
+def test_mlflows_variable_names_the_experiment(moved, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/o'neill/knocks")
+    moved.log()
+    experiments = [moved.client.get_experiment(r.info.experiment_id) for r in moved.contents()[0]]
+    assert [each.name for each in experiments] == ["/Users/o'neill/knocks", "knocks"]
+
+
 def test_a_long_name_is_cut_to_fit_every_database(moved):
     Tracker(moved.uri, Folder(str(moved.folder)), {"name": "x" * 501}, "long").start()
     assert moved.contents()[0][0].info.run_name == "x" * 230
 
 
 def test_a_store_that_is_replaced_while_the_process_lives_takes_the_log(moved):
-    moved.contents()  # leaves connections in MLflow's pool
+    moved.log("first")  # leaves connections in the pool of the writer's process
     database = moved.runs / "mlflow.db"
     shutil.copy(database.rename(moved.runs / "earlier.db"), database)
     moved.tracker("other").start()
@@ -226,6 +289,7 @@ def test_a_store_that_is_replaced_while_the_process_lives_takes_the_log(moved):
     assert running == [("knocks",)]
 
 
+@pytest.mark.slow
 def test_two_processes_create_one_store_in_silence(logged, tmp_path):
     code = (
         "from pdfproj_dist.tracking.store import resolve_tracking_uri; import os\n"
@@ -247,7 +311,8 @@ def test_a_repeat_mends_a_moved_store_without_importing_mlflow(moved):
         "from pdfproj_dist.tracking.tracker import Tracker\n"
         "from pdfproj_dist.io.folder import Folder\n"
         "tracker = Tracker(resolve_tracking_uri(None), Folder('runs/knocks'), {}, 'key')\n"
-        "tracker.start(); tracker.finish(); print('mlflow' in sys.modules)"
+        "tracker.start(); tracker.finish(); import psutil\n"
+        "print('mlflow' in sys.modules or bool(psutil.Process().children()))"
     )
     assert python(code, moved.runs.parent).communicate()[0] == "False\n"
     assert moved.assert_one_whole_log().info.artifact_uri.startswith(moved.runs.as_uri())
@@ -309,10 +374,8 @@ def clips(small_set):
 
 
 def test_the_logged_classifier_takes_every_kind_of_input(logged, clips):
-    model, (paths, waveforms) = (
-        mlflow.pyfunc.load_model(logged.classifier().artifact_location),
-        clips,
-    )
+    (paths, waveforms), location = clips, logged.classifier().artifact_location
+    model = mlflow.pyfunc.load_model(location, model_config={"allow_paths": True})
     own = load_model(logged.folder)
     verdicts = own.judge(paths)
     tables = {"path": paths, "note": "x"}, {"waveform": waveforms}, np.stack(waveforms)
@@ -328,11 +391,10 @@ def test_the_logged_classifier_takes_every_kind_of_input(logged, clips):
             model.predict(data)
 
 
-def test_a_served_classifier_takes_json_but_opens_no_files(logged, clips, monkeypatch):
+def test_a_served_classifier_takes_json_but_opens_no_files(logged, clips):
     from mlflow.pyfunc import scoring_server
 
     (paths, waveforms), location = clips, logged.classifier().artifact_location
-    monkeypatch.setenv(scoring_server._SERVER_MODEL_PATH, location)
     model = mlflow.pyfunc.load_model(location)
 
     def post(body):
@@ -347,6 +409,18 @@ def test_a_served_classifier_takes_json_but_opens_no_files(logged, clips, monkey
         with pytest.raises(mlflow.MlflowException) as refusal:
             post(body)
         assert "opens no paths" in refusal.value.serialize_as_json()
+
+
+def test_no_form_of_path_is_opened_by_default_nor_by_a_model_of_the_first_release(logged, clips):
+    (paths, waveforms), first = clips, Path(__file__).parents[1] / "stored/format-1/model"
+    hidden = [paths, paths[0], [Path(paths[0])], [[paths[0], 0, 1]], [{"path": paths[0]}]]
+    hidden += [np.array(paths), [waveforms[0], paths[0]], pd.DataFrame({"waveform": paths})]
+    model = mlflow.pyfunc.load_model(logged.classifier().artifact_location)
+    for each in (model, serving._load_pyfunc(str(first))):  # as that release's MLmodel calls it
+        assert len(each.predict(waveforms, {"sample_rate": 32000})) == len(waveforms)
+        for data in hidden:
+            with pytest.raises(InputError, match="opens no paths"):
+                each.predict(data)
 
 
 def test_the_page_on_mlflow_runs(logged, examples, monkeypatch):

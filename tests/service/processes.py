@@ -169,15 +169,17 @@ class TrackingServer:
         self._processes, self._port = processes, free_port()
         self.uri = f"http://127.0.0.1:{self._port}"
 
-    def start(self):
+    def start(self, *options, env=None):
+        quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
         folder = self._processes.folder
         self.process = self._processes.start(
             *("mlflow", "server", "--host", "127.0.0.1", "--port", self._port, "--workers", 1),
             *("--backend-store-uri", f"sqlite:///{folder}/server.db"),
             *("--artifacts-destination", folder / "artifacts"),
-            env={"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            *options,
+            env=quiet | (env or {}),
         )
-        self.process.until(lambda: mlflow_answers(self.uri))
+        self.process.until(lambda: is_listening(self._port))  # which it does once it is ready
         return self
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from pdfproj_dist.errors import InputError, RunError
-from pdfproj_dist.tracking.environment import ENVIRONMENT
+from pdfproj_dist.tracking.process import ENVIRONMENT
 from pdfproj_dist.tracking.store import LocalStore, page_url
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
@@ -20,7 +20,7 @@ _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 @contextmanager
 def serve_ui(store: LocalStore, port: int | None) -> Iterator[tuple[str, subprocess.Popen]]:
-    """The link to the newest experiment, once it answers, and the server's process."""
+    """Start the server, and yield the newest experiment's link and the server's process."""
     if (experiment := store.newest_experiment()) is None:
         raise InputError(
             f"{store.database}: no runs are logged there. Make one with `pdfproj demo` or "
@@ -55,7 +55,7 @@ def serve_ui(store: LocalStore, port: int | None) -> Iterator[tuple[str, subproc
 
 
 def _free_port(wanted: int | None) -> int:
-    """The wanted port, or else the usual one, or any."""
+    """Return the wanted port, or else the usual one, or any. MLflow's server has no such choice."""
     for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
         with suppress(OSError, OverflowError), socket.create_server((_HOST, port)) as probe:
             return probe.getsockname()[1]
@@ -63,13 +63,13 @@ def _free_port(wanted: int | None) -> int:
 
 
 def _listens(port: int) -> bool:
-    """The server binds once it is ready. An HTTP request might go to the user's proxy."""
+    """Whether the server is ready. An HTTP request might go to the user's proxy instead."""
     with socket.socket() as probe:
         return probe.connect_ex((_HOST, port)) == 0
 
 
 def _stop(server: subprocess.Popen) -> None:
-    """With its descendants, as `mlflow server` only starts the process that listens."""
+    """Kill the server and its descendants, one of which is the process that listens."""
     if server.poll() is not None:
         return
     parent = psutil.Process(server.pid)
