@@ -72,6 +72,18 @@ spec:
             - { name: DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY, value: /certificates/worker.key }
             - { name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT, value: /certificates/worker.pem }
             - { name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY, value: /certificates/worker.key }
+          # Without the scheduler's routes, the operator scales down by deleting pods. Retiring
+          # first, over TLS, keeps that from counting as a failure of the worker's tasks.
+          lifecycle:
+            preStop:
+              exec:
+                command:
+                  - python
+                  - -c
+                  - |
+                    import os, distributed
+                    with distributed.Client(timeout=10) as client:
+                        client.retire_workers(names=[os.environ["DASK_WORKER_NAME"]])
           envFrom:
             - secretRef: { name: pdfproj-environment } # MLFLOW_TRACKING_URI, and AWS_*
           resources:

@@ -12,7 +12,8 @@
 set -euo pipefail
 
 cluster=$(mktemp --directory "$PWD/.pdfproj-cluster.XXXXXX")
-trap 'jobs -p | xargs --no-run-if-empty kill; rm -r "$cluster"' EXIT
+# Neither step may fail the job: a process may have ended, and Dask removes its own file meanwhile.
+trap 'jobs -p | xargs --no-run-if-empty kill || true; rm -rf "$cluster" || true' EXIT
 pdfproj certificates "$cluster" >/dev/null
 private=(--no-dashboard --dashboard-address 127.0.0.1:0)
 

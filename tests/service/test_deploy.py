@@ -3,17 +3,20 @@
 import json
 import re
 import subprocess
+import time
 import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
+from distributed import Client, Security
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from service.processes import NO_DASHBOARD, PATH, free_port, is_listening, wait_for
 from service.stack import DEPLOY, compose_config, copy_deploy, provided, set_up, tool
 
 from pdfproj_dist import __version__
-from pdfproj_dist.cluster.certificates import tls_variables
+from pdfproj_dist.cluster.certificates import ROLES, tls_variables, write_certificates
 
 
 @pytest.fixture
@@ -72,6 +75,49 @@ def test_the_manifest_fits_the_operators_schema(manifest):
     manifest["spec"]["worker"]["replica"] = 2
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(manifest["spec"], schema)
+
+
+@pytest.mark.slow
+def test_a_pod_that_is_deleted_counts_against_no_task(manifest, processes, tmp_path):
+    """The manifest's hook and then SIGTERM, on a scheduler that forgives no failure."""
+    keys, port = write_certificates(tmp_path / "keys"), free_port()
+    scheduler, pod, _ = (tls_variables(keys, role) for role in ROLES)
+    address, local = f"tls://127.0.0.1:{port}", ("--host", "127.0.0.1", *NO_DASHBOARD)
+    scheduler["DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES"] = "0"
+    command = ("dask", "scheduler", "--protocol", "tls", "--port", port, *local)
+    processes.start(*command, env=scheduler).until(lambda: is_listening(port))
+    pod |= {"DASK_SCHEDULER_ADDRESS": address, "DASK_WORKER_NAME": "doomed"}
+    worker = processes.start("dask", "worker", "--name=doomed", "--nthreads=1", *local, env=pod)
+    security = Security(
+        tls_ca_file=str(keys / "ca.pem"),
+        tls_client_cert=str(keys / "client.pem"),
+        tls_client_key=str(keys / "client.key"),
+    )
+    (container,) = manifest["spec"]["worker"]["spec"]["containers"]
+    with Client(address, security=security, set_as_default=False) as client:
+        task = client.submit(time.sleep, 60)
+        wait_for(client.call_stack)
+        processes.start(*container["lifecycle"]["preStop"]["exec"]["command"], env=pod).ends_with(0)
+        worker.popen.terminate()
+        processes.start("dask", "worker", "--nthreads=1", *local, env=pod)
+        wait_for(lambda: len(client.nthreads()) == 1 and (task.done() or client.call_stack()))
+        assert "doomed" not in str(client.scheduler_info()["workers"])
+        assert task.status == "pending"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", [0, 2])
+def test_the_slurm_script_ends_as_its_job_did(status, processes, job, tmp_path):
+    """`srun` is a stand-in that starts one worker here."""
+    (tools := tmp_path / "tools").mkdir()
+    (tools / "srun").write_text('#!/bin/sh\nexec "$@" --host 127.0.0.1\n')
+    (tools / "srun").chmod(0o755)
+    slurm = {"PATH": f"{tools}:{PATH}", "SLURMD_NODENAME": "127.0.0.1", "SLURM_NTASKS": "1"}
+    source = "missing" if status else job
+    batch = processes.start("bash", DEPLOY / "slurm.sbatch", source, env=slurm, cwd=tmp_path)
+    batch.ends_with(status)
+    assert (tmp_path / "runs/knocks/summary.json").exists() == (status == 0)
+    assert not list(tmp_path.glob(".pdfproj-cluster.*"))
 
 
 def test_the_scripts_pass_shellcheck():

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
 
 import pytest
 import requests
@@ -57,7 +58,11 @@ def test_the_users_own_timeout_and_retries_stand(busy, out, monkeypatch):
 def guarded(tmp_path_factory):
     """An MLflow server with basic auth, and the users `ann` and `bob`."""
     secrets = {"MLFLOW_AUTH_ADMIN_PASSWORD": PASSWORD, "MLFLOW_FLASK_SERVER_SECRET_KEY": PASSWORD}
+    settings = files("mlflow").joinpath("server/auth/basic_auth.ini").read_text()
     with Processes(tmp_path_factory.mktemp("guarded")) as processes:
+        # Or else it hashes the password at every request.
+        (path := processes.folder / "auth.ini").write_text(f"{settings}\nauth_cache_ttl_seconds=60")
+        secrets["MLFLOW_AUTH_CONFIG_PATH"] = str(path)
         uri = TrackingServer(processes).start("--app-name", "basic-auth", env=secrets).uri
         for user in ("ann", "bob"):
             login = {"username": user, "password": PASSWORD}
