@@ -31,7 +31,7 @@ for position, command in enumerate(_COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status is 0 for success, 2 for bad input or usage, and 1 for anything else."""
+    """Run a command. Returns 0 for success, 2 for bad input or usage, and 1 for anything else."""
     logger = logging.getLogger("pdfproj")
     logger.addHandler(_ToStderr())
     logger.setLevel(logging.INFO)
@@ -72,7 +72,7 @@ def console_script() -> int:
 
 
 class _ToStderr(logging.Handler):
-    """Looks `sys.stderr` up each time, as a progress bar replaces it to keep lines above itself."""
+    """Prints to the current `sys.stderr`, which a progress bar replaces to keep lines above it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(record.getMessage(), file=sys.stderr)

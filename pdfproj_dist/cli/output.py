@@ -13,7 +13,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Never wrapped or cut, and users' text is never read as markup or as terminal codes."""
+    """Print aligned columns, never wrapped, cut or read as markup. rich's Table is far slower."""
     from rich.cells import cell_len
 
     table = [[printable(cell) for cell in row] for row in (header, *rows)]
@@ -26,6 +26,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def printable(text: str) -> str:
+    """Escape what a terminal would take for a control code."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
