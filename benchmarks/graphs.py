@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from distributed import get_task_stream
 
+from pdfproj_dist.cluster.graph import DaskExecutor, store_plan
 from pdfproj_dist.cluster.local_cluster import local_cluster
-from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.cluster.planning import prepare
+from pdfproj_dist.cluster.progress import Monitor
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.workflow.graph import JobGraph
+from pdfproj_dist.storage.status import Status
 from pdfproj_dist.workflow.job import load_job
-from pdfproj_dist.workflow.resuming import unfinished_tasks
-from pdfproj_dist.workflow.survey import survey
 from pdfproj_dist.workflow.warmup import use_every_kernel
 
 
@@ -48,8 +48,13 @@ def time_graph(audio: Path, preset: str, workers: int, planned_for: int | None =
     """`planned_for` groups pieces into tasks as a cluster of that many workers would."""
     with local_cluster(workers) as client, tempfile.TemporaryDirectory() as out:
         client.run(_load_what_tasks_need)
-        plan = survey(load_job(audio, preset=preset), str(audio), read_source(str(audio)), client)
-        tasks, _ = unfinished_tasks(JobGraph(plan, Folder(out), planned_for or workers), "timed")
+        folder, monitor = Folder(f"{out}/run"), Monitor(Status("timed", "timed"))
+        planned, cache = prepare(load_job(audio, preset=preset), folder, client, monitor)
+        executor, plan = (
+            DaskExecutor(planned, store_plan(planned, cache, folder, "timed")),
+            planned.plan,
+        )
+        tasks, _ = executor.graph(executor.resume(), planned_for or workers)
         began = time.perf_counter()
         with get_task_stream(client) as stream:
             client.get(tasks, list(tasks))

@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdfproj_dist.cluster.running import run_job
-    from pdfproj_dist.cluster.submitting import submit_job
+    from pdfproj_dist.cluster.running import run_job, submit_job
     from pdfproj_dist.errors import InputError, RunError
     from pdfproj_dist.estimator import MixtureClassifier, load_model
     from pdfproj_dist.projection.branch import Branch
@@ -37,7 +36,7 @@ _HOMES = {
     "load_model": "estimator",
     "open_cube": "reporting.accessor",
     "run_job": "cluster.running",
-    "submit_job": "cluster.submitting",
+    "submit_job": "cluster.running",
 }
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from pdfproj_dist import __version__
-from pdfproj_dist.cli import classify, jobs, service, sounds, ui
+from pdfproj_dist.cli import cache, classify, jobs, service, sounds, ui
 from pdfproj_dist.errors import InputError, RunError
 
 app = App(
@@ -22,7 +22,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(jobs.demo, jobs.run, ui.ui),
+    *(jobs.demo, jobs.run, ui.ui, cache.cache),
     *(classify.predict, classify.evaluate, sounds.detect, sounds.synth),
     *(service.submit, service.status, service.cancel, service.certificates),
 )

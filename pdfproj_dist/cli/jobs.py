@@ -117,14 +117,17 @@ def print_results(summary: dict[str, Any]) -> None:
         [
             each["title"],
             *error_cells(each),
-            "headline"
-            if each["name"] == summary["headline"]
-            else "optimistic" * each["optimistic"],
+            ", ".join(
+                ["headline"] * (each["name"] == summary["headline"])
+                + ["optimistic"] * each["optimistic"]
+            ),
         ]
         for each in summary["comparisons"]
     ]
     print_table(["Classifier", "Errors", "Rate", "95% interval", ""], rows)
-    if any(each["optimistic"] for each in summary["comparisons"]):
+    if summary["optimistic"]:
+        print("", *(note for note in summary["notes"] if note.startswith("The error is")), sep="\n")
+    if any(each["optimistic"] for each in summary["choices"]):
         print("\nOptimistic: branches, weights or l were chosen on the clips that are scored.")
     out = short_location(summary["out"])
     print()

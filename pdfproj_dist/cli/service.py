@@ -27,7 +27,7 @@ def submit(source: str, /, *, options: JobOptions | None = None) -> None:
     source
         A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
     """
-    from pdfproj_dist.cluster.submitting import submit_job
+    from pdfproj_dist.cluster.running import submit_job
 
     options = options or JobOptions()
     if options.workers:

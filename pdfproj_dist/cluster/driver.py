@@ -2,130 +2,181 @@
 
 import logging
 import queue
-import time
+import threading
 from collections import Counter
-from collections.abc import Callable, Generator
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, Literal
 
-from distributed import Client, Future
+import numpy as np
+from distributed import Client
 
 from pdfproj_dist.cluster.clusters import large_graphs
 from pdfproj_dist.cluster.failures import JobCancelledError
-from pdfproj_dist.cluster.heartbeat import heartbeat
-from pdfproj_dist.cluster.logbook import Logbook
-from pdfproj_dist.cluster.preflight import NO_WORKERS, has_workers
+from pdfproj_dist.cluster.graph import STAGES, DaskExecutor, JobAddress
+from pdfproj_dist.cluster.planning import PlannedJob
+from pdfproj_dist.cluster.progress import Monitor
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.model.design import View
 from pdfproj_dist.storage import run
+from pdfproj_dist.storage.cache import bound
+from pdfproj_dist.storage.pieces import LostPieceError, Piece
 from pdfproj_dist.storage.status import Progress, Status
-from pdfproj_dist.workflow.graph import STAGES, JobGraph
-from pdfproj_dist.workflow.plan import Plan
-from pdfproj_dist.workflow.resuming import tidy, unfinished_tasks
+from pdfproj_dist.tracking.store import without_credentials
+from pdfproj_dist.tracking.tracker import Tracker
+from pdfproj_dist.workflow.executor import fingerprint
 
 logger = logging.getLogger("pdfproj")
-_CHECKPOINT_SECONDS = 0.5
-_QUIET_SECONDS = 30
+_ATTEMPTS = 4  # at a job whose pieces keep being lost
+_CHECKED_AT_ONCE = 200
+_PARTING_SECONDS = 5
+Outcome = Literal["FAILED", "KILLED"]
 
 
 def drive(
-    plan: Plan,
-    folder: Folder,
+    planned: PlannedJob,
+    address: JobAddress,
     client: Client,
     tracking_uri: str,
-    status: Status,
-    confirm_duty: Callable[[], None],
+    monitor: Monitor,
     on_progress: Callable[[Progress], None] = lambda progress: None,
 ) -> dict[str, Any]:
     """Run what is unfinished, and return the summary. The caller has claimed the folder."""
+    status, folder = monitor.status, Folder(address.folder)
 
     def report(progress: Progress) -> None:
         unfinished = (stage for stage, (done, total) in progress.items() if done < total)
         status.stage, status.progress = next(unfinished, "logging"), progress
         on_progress(progress)
 
-    with heartbeat(folder, status, confirm_duty) as checkpoint:
-        logbook = Logbook(plan, folder, tracking_uri, status)
-        try:
-            graph = JobGraph(plan, folder, sum(client.nthreads().values()))
-            _compute(graph, status.ticket, client, logbook, checkpoint, report)
-            tidy(graph)
-            logbook.finish()
-        except BaseException as error:
-            was_stopped = isinstance(error, JobCancelledError | KeyboardInterrupt)
-            logbook.abandon("KILLED" if was_stopped else "FAILED")
-            if isinstance(error, InputError):  # too late to be a refusal
-                raise RunError(" ".join(error.problems)) from error
-            raise
+    status.stage, status.progress = "planning", {}
+    log = _Log(planned, folder, tracking_uri, status)
+    try:
+        executor = DaskExecutor(planned, address)
+        unlogged = dict(executor.training.hmms)
+        for attempt in reversed(range(_ATTEMPTS)):
+            try:
+                _compute(executor, client, monitor, report, unlogged, log)
+                break
+            except LostPieceError:
+                if not attempt:
+                    raise
+                _discard_damaged(executor, client, monitor)
+        log.finish()
+        with suppress(OSError):  # the results stand, and the next job trims the cache
+            _tidy(executor, log_failed=bool(status.tracking_error))
+    except BaseException as error:
+        log.abandon(
+            "KILLED" if isinstance(error, JobCancelledError | KeyboardInterrupt) else "FAILED"
+        )
+        if isinstance(error, InputError):  # too late to be a refusal
+            raise RunError(" ".join(error.problems)) from error
+        raise
     return run.read_summary(folder) | {"out": folder.location, "mlflow": status.mlflow}
 
 
 def _compute(
-    graph: JobGraph,
-    ticket: str,
+    executor: DaskExecutor,
     client: Client,
-    logbook: Logbook,
-    checkpoint: Callable[[], None],
+    monitor: Monitor,
     report: Callable[[Progress], None],
+    unlogged: dict[View, list[Piece]],
+    log: "_Log",
 ) -> None:
-    tasks, key_of = unfinished_tasks(graph, ticket)
-    totals, done = Counter(map(_stage, tasks)), Counter[str]()
-    awaited = {
-        view: {key_of[piece] for piece in stacks if piece in key_of}
-        for view, stacks in graph.models.items()
-    }
+    tasks, key_of = executor.graph(executor.resume(), sum(client.nthreads().values()))
+    totals, done = Counter(key.partition("-")[0] for key in tasks), Counter[str]()
+    awaited = {view: {key_of.get(each.name) for each in own} for view, own in unlogged.items()}
 
     def advance(key: str | None) -> None:
-        for view, keys in list(awaited.items()):
-            keys -= {key}
-            if not keys:
-                logbook.add_branch(view, graph.models[view])
-                del awaited[view]
+        for view in list(unlogged):
+            awaited[view].discard(key)
+            if not awaited[view]:
+                log.add_branch(view, unlogged.pop(view))
         report({stage: (done[stage], totals[stage]) for stage in STAGES if totals[stage]})
 
     advance(None)
-    with closing(_finishing(tasks, client, checkpoint)) as finishing:
-        for key in finishing:
-            done[_stage(key)] += 1
-            advance(key)
-
-
-def _finishing(
-    tasks: dict[str, Any], client: Client, checkpoint: Callable[[], None]
-) -> Generator[str, None, None]:
-    """Each task's key as it finishes. Closing the generator withdraws the rest."""
-    checkpoint()
+    monitor.checkpoint()
     with large_graphs():
         futures = client.get(tasks, list(tasks), sync=False)
-    ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
-    try:
-        for future in futures:
-            future.add_done_callback(ended.put)
-        for _ in futures:
-            future = _next_ended(ended, client, checkpoint)
-            if future.status not in ("finished", "lost"):  # a lost task's pieces are stored
-                future.result()
+    with closing(monitor.completed(futures)) as completed:
+        for future in completed:
             future.release()
-            yield str(future.key)
-    finally:
-        for future in futures:
-            future.release()  # unlike cancelling, this needs no answer from the scheduler
+            done[str(future.key).partition("-")[0]] += 1
+            advance(str(future.key))
 
 
-def _next_ended(
-    ended: queue.SimpleQueue[Future], client: Client, checkpoint: Callable[[], None]
-) -> Future:
-    quiet_since = time.monotonic()
-    while True:
-        checkpoint()
+def _discard_damaged(executor: DaskExecutor, client: Client, monitor: Monitor) -> None:
+    """Have the workers check all of the job's pieces, as what damaged one may have damaged more."""
+    names = sorted(executor.cache.stored() & {step.piece.name for step in executor.steps})
+    some = [tuple(names[i : i + _CHECKED_AT_ONCE]) for i in range(0, len(names), _CHECKED_AT_ONCE)]
+    monitor.gather(client.map(executor.cache.discard_damaged, some, pure=False))
+
+
+def _tidy(executor: DaskExecutor, log_failed: bool) -> None:
+    training, cache, unwanted = executor.training, executor.cache, set()
+    if log_failed:  # only the log reads some of these, and the next run must be able to
+        cache.discard_damaged([each.name for stacks in training.hmms.values() for each in stacks])
+    if not executor.to.job.job.keep_features:
+        executor.to.features.remove()
+        unwanted = {
+            p.name for each in (*training.features.values(), training.spectra) for p in each
+        }
+    cache.trim(bound(), executor.address.ticket, unwanted)
+
+
+class _Log:
+    """A run's MLflow log, written on a thread of its own so that it overlaps the work.
+
+    The first failure ends the log and goes into `status`. It never ends the run.
+    """
+
+    def __init__(self, planned: PlannedJob, folder: Folder, uri: str, status: Status) -> None:
+        self._plan, self._status = planned.plan, status
+        job, table = planned.job.model_dump(mode="json", exclude_none=True), planned.plan.table
+        table = table.take(np.lexsort((table.fold, table.digest, table.label)))
+        key = fingerprint((job, planned.plan.labels, table.digest, table.label, table.fold))
+        self._tracker = Tracker(uri, folder, job, key)
+        self._entries: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._outcome: Outcome | None = None
+        self._written = threading.Event()
+        threading.Thread(target=self._write, daemon=True).start()
+
+    def add_branch(self, view: View, stacks: Sequence[Piece]) -> None:
+        plan, folds = self._plan, self._plan.folds
+        sets = {f"fold-{plan.fold_name(fit)}": folds.set_of(fit) for fit in folds.test_fits}
+        sets["final"] = folds.set_of(folds.final)
+        inner = sorted(set(range(len(stacks))) - set(sets.values()))
+        sets |= {f"inner-{number}": index for number, index in enumerate(inner, 1)}
+        named = {name: stacks[index] for name, index in sets.items()}
+        parameters, labels = {**vars(view.branch), "form": view.form}, list(map(str, plan.labels))
+        self._entries.put(partial(self._tracker.log_branch, view.name, parameters, named, labels))
+
+    def finish(self) -> None:
+        self._entries.put(self._tracker.finish)
+        self._entries.put(None)
+        self._written.wait()
+
+    def abandon(self, outcome: Outcome) -> None:
+        """Skip what is still queued, and wait only briefly to record the outcome."""
+        self._outcome = outcome
+        self._entries.put(None)
+        self._written.wait(_PARTING_SECONDS)
+
+    def _write(self) -> None:
         try:
-            return ended.get(timeout=_CHECKPOINT_SECONDS)
-        except queue.Empty:
-            if time.monotonic() - quiet_since > _QUIET_SECONDS:
-                quiet_since = time.monotonic()
-                if not has_workers(client, _CHECKPOINT_SECONDS):
-                    logger.warning(f"{NO_WORKERS} The job goes on when one joins.")
-
-
-def _stage(key: str) -> str:
-    return key.partition("-")[0]
+            self._status.mlflow = self._tracker.start()
+            while (entry := self._entries.get()) and not self._outcome:
+                entry()
+            if self._outcome:
+                self._tracker.end(self._outcome)
+        except Exception as error:
+            cause = str(error) if isinstance(error, RunError) else without_credentials(repr(error))
+            self._status.tracking_error = cause
+            logger.warning(
+                f"The MLflow log is incomplete: {cause.rstrip('.')}. Results are stored all the "
+                "same, and the next run of this command completes the log."
+            )
+        finally:
+            self._written.set()

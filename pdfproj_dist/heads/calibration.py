@@ -1,11 +1,12 @@
-"""Turning scores into probabilities."""
+"""Weights that turn scores into calibrated probabilities."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-# Enough scores to fit a few dozen weights, however large the job.
-_MOST_SCORES = 150_000
+# With nothing held out, this is how sure a model may be of its own training clips: Laplace's rule
+# for one example.
+_IN_SAMPLE_ODDS = 2
 
 
 def cross_entropy(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
@@ -25,18 +26,16 @@ def minimise(
     lowest: float,
     highest: float | None = None,
 ) -> np.ndarray:
+    """The parameters, within bounds, at which a function that gives its gradient is least."""
     from scipy.optimize import minimize  # slow to import, and predicting does not need it
 
     bounds = [(lowest, highest)] * len(start)
     return minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 100}).x
 
 
-def affordable(clips: int, labels: int) -> np.ndarray:
-    """Evenly spread clips, few enough that fitting on them takes bounded time and memory.
-
-    They may be fewer than the labels, which is enough for weights that all labels share.
-    """
-    return np.linspace(0, clips - 1, min(clips, _MOST_SCORES // labels)).round().astype(np.intp)
+def sample_size(labels: int) -> int:
+    """Clips enough to fit a few dozen weights that all labels share, in bounded time and memory."""
+    return max(500, 150_000 // labels)
 
 
 def stack(experts: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -46,13 +45,25 @@ def stack(experts: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """
     experts = experts.astype(np.float64)
     experts -= experts.mean(axis=1, keepdims=True)
-    spread = experts.std(axis=(0, 1)) + 1e-12
-    columns = (experts / spread).reshape(-1, len(spread))
-    trusted = np.eye(len(spread))[0]
+    scale = _reciprocal(experts.std(axis=(0, 1)))
+    columns = (experts * scale).reshape(-1, len(scale))
+    trusted = np.eye(len(scale))[0]
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         loss, slope = cross_entropy((columns @ weights).reshape(len(truth), -1), truth)
-        doubt = weights - trusted
-        return loss + 0.3 * doubt @ doubt, slope.ravel() @ columns + 0.6 * doubt
+        change = weights - trusted
+        return loss + 0.3 * change @ change, slope.ravel() @ columns + 0.6 * change
 
-    return minimise(objective, trusted, 1e-6) / spread
+    return minimise(objective, trusted, 1e-6) * scale
+
+
+def stack_in_sample(experts: np.ndarray) -> np.ndarray:
+    """Cautious weights from the training clips' own scores, for when none can be held out."""
+    scores, labels = experts[..., 0], experts.shape[1]
+    lead = (scores.max(axis=1) - scores.mean(axis=1)).mean() * labels / (labels - 1)
+    return np.eye(experts.shape[2])[0] * np.log(_IN_SAMPLE_ODDS * (labels - 1)) * _reciprocal(lead)
+
+
+def _reciprocal(spread: np.ndarray) -> np.ndarray:
+    """1 / spread, or 0 for an expert that gives all labels one score."""
+    return (spread > 1e-9) / np.maximum(spread, 1e-9)

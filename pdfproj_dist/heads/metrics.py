@@ -6,20 +6,19 @@ import numpy as np
 
 
 def reliability(
-    probability: np.ndarray, truth: np.ndarray, bins: int = 10
+    confidence: np.ndarray, is_right: np.ndarray, bins: int = 10
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each occupied bin of confidence: its clips, mean confidence and accuracy."""
-    confidence, right = probability.max(axis=1), probability.argmax(axis=1) == truth
     _, member, clips = np.unique(
         np.minimum(confidence * bins, bins - 1).astype(int), return_inverse=True, return_counts=True
     )
-    return clips, np.bincount(member, confidence) / clips, np.bincount(member, right) / clips
+    return clips, np.bincount(member, confidence) / clips, np.bincount(member, is_right) / clips
 
 
-def calibration_error(probability: np.ndarray, truth: np.ndarray) -> float:
-    """Expected calibration error, over ten equal bins of confidence."""
-    clips, confidence, accuracy = reliability(probability, truth)
-    return float(clips @ abs(confidence - accuracy) / len(truth))
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """Expected calibration error of the likeliest labels' probabilities, over ten equal bins."""
+    clips, stated, accuracy = reliability(confidence, is_right)
+    return float(clips @ abs(stated - accuracy) / clips.sum())
 
 
 def error_interval(errors: int, clips: int) -> tuple[float, float]:

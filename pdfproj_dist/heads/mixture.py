@@ -1,8 +1,10 @@
 """The paper's classifiers, over a cube of log-likelihoods (clips, labels, branches)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 ANNEALING_GRID = tuple(range(-10, 6))
 PAPER_ANNEALING = -3.0
@@ -28,29 +30,34 @@ def behind_best(cube: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
     return (cube.max(axis=1, keepdims=True) - cube) / n_samples[:, None, None]
 
 
-def mixture_scores(
-    cube: np.ndarray,
-    n_samples: np.ndarray,
-    annealing: float | None = PAPER_ANNEALING,
-    weights: np.ndarray | None = None,
-    priors: np.ndarray | None = None,
-) -> np.ndarray:
-    """The log of what eq. 6 maximises, as (clips, labels).
+class Mixture(NamedTuple):
+    """One setting of eq. 6.
 
     No annealing gives eq. 4. `weights` are α, by branch or by label and branch, and flat by
-    default; one branch for each label gives eq. 3.
+    default; one branch for each label gives eq. 3. `priors` are by label.
     """
-    alpha = np.ones(cube.shape[2]) if weights is None else np.asarray(weights, np.float64)
-    used = np.flatnonzero(np.atleast_2d(alpha).any(axis=0))
-    with np.errstate(divide="ignore"):
-        log_alpha = np.log(alpha / alpha.sum(axis=-1, keepdims=True))[..., used]
-    scores = np.empty(cube.shape[:2])
-    for clips in clip_blocks(cube):
-        terms = annealed(cube[clips][..., used], n_samples[clips], annealing) + log_alpha
-        largest = terms.max(axis=2)  # SciPy's logsumexp makes several copies, and is far slower
-        terms -= largest[..., None]
-        scores[clips] = largest + np.log(np.exp(terms, out=terms).sum(axis=2))
-    return scores if priors is None else scores + np.log(priors)
+
+    annealing: float | None = PAPER_ANNEALING
+    weights: ArrayLike | None = None
+    priors: ArrayLike | None = None
+
+    def scores(self, cube: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
+        """The log of what eq. 6 maximises, as (clips, labels)."""
+        alpha = np.ones(cube.shape[2]) if self.weights is None else np.asarray(self.weights, float)
+        used = np.flatnonzero(np.atleast_2d(alpha).any(axis=0))
+        with np.errstate(divide="ignore"):
+            log_alpha = np.log(alpha / alpha.sum(axis=-1, keepdims=True))[..., used]
+            log_priors = 0 if self.priors is None else np.log(self.priors)
+        scores = np.empty(cube.shape[:2])
+        for clips in clip_blocks(cube):
+            terms = annealed(cube[clips][..., used], n_samples[clips], self.annealing) + log_alpha
+            largest = terms.max(axis=2)  # SciPy's logsumexp makes several copies, and is far slower
+            terms -= largest[..., None]
+            scores[clips] = largest + np.log(np.exp(terms, out=terms).sum(axis=2))
+        return scores + log_priors
+
+    def predict(self, cube: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
+        return self.scores(cube, n_samples).argmax(axis=1)
 
 
 def subset_weights(subset: Sequence[int], branches: int) -> np.ndarray:
@@ -88,8 +95,8 @@ def error_curve(
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """The mixture's error rate at each l."""
-    scores = (mixture_scores(cube, n_samples, each, weights) for each in grid)
-    return np.array([np.mean(each.argmax(axis=1) != truth) for each in scores])
+    wrong = (Mixture(each, weights).predict(cube, n_samples) != truth for each in grid)
+    return np.array([each.mean() for each in wrong])
 
 
 def best_annealing(curve: np.ndarray) -> float:

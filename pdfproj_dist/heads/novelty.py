@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.heads.evidence import Evidence
+from pdfproj_dist.heads.head import Evidence
 from pdfproj_dist.heads.mixture import behind_best, clip_blocks
 
 FALSE_ALARM_RATE = 0.05
 # Held-out clips are scored by models of part of the training set, so they look less familiar
 # than new clips will. These are the gaps on the development sets, in standard deviations.
 _REGRESSION_PESSIMISM, _MIXTURE_PESSIMISM = 0.3, 0.1
+_IN_SAMPLE_SHARE = 0.2
 
 
 def _cues(evidence: Evidence) -> np.ndarray:
@@ -37,13 +38,18 @@ class Novelty(NamedTuple):
     quantiles: np.ndarray  # of such clips' familiarity, at even steps from 0 to 1
 
     @classmethod
-    def fit(cls, held_out: Evidence) -> "Novelty":
-        cues = _cues(held_out)
+    def fit(cls, evidence: Evidence, held_out: bool) -> "Novelty":
+        """From training clips' evidence, which is in-sample only if none could be held out."""
+        cues = _cues(evidence)
+        if not held_out:  # only the last cue is 0 for a clip that resembles no label
+            spread = np.append(np.full(cues.shape[1] - 1, 1e9), cues[:, -1].mean() + 1e-9)
+            threshold = (_IN_SAMPLE_SHARE - 1) / cues.shape[1]
+            return cls(cues.mean(axis=0), spread, np.array([threshold]))
         scaled = cls(cues.mean(axis=0), cues.std(axis=0) + 1e-9, np.empty(0))
         # Weibull's positions are the rate at which a new clip falls below each value.
         steps = np.linspace(0, 1, 1001)
-        quantiles = np.quantile(scaled.familiarity(held_out), steps, method="weibull")
-        pessimism = _REGRESSION_PESSIMISM if held_out.regressions.size else _MIXTURE_PESSIMISM
+        quantiles = np.quantile(scaled.familiarity(evidence), steps, method="weibull")
+        pessimism = _REGRESSION_PESSIMISM if evidence.regressions.size else _MIXTURE_PESSIMISM
         return scaled._replace(quantiles=quantiles + pessimism)
 
     def familiarity(self, evidence: Evidence) -> np.ndarray:

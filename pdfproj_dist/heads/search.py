@@ -22,6 +22,7 @@ from pdfproj_dist.simd import (
 EXHAUSTIVE_SIZE = 4
 # Tables longer than the paper's are searched exhaustively only as far as the same work goes.
 _MOST_SUBSETS = math.comb(23, EXHAUSTIVE_SIZE)
+_WEIGHT_PENALTY = 0.5  # a standard normal prior on each log α
 
 
 def _terms(cube: np.ndarray, n_samples: np.ndarray, annealing: float) -> np.ndarray:
@@ -59,9 +60,9 @@ def search_subset(
         members, tallies = np.array(subsets), np.zeros((2, len(subsets)))
         for clips in clip_blocks(cube):  # keeping the terms for every size would double the cube
             terms = np.ascontiguousarray(_terms(cube[clips], n_samples[clips], annealing))
-            tallies += _judge(terms, truth[clips].astype(np.int64), members)
-        errors, doubt = tallies
-        index = np.lexsort((doubt, errors))[0]
+            tallies += _count_errors(terms, truth[clips].astype(np.int64), members)
+        errors, soft_errors = tallies
+        index = np.lexsort((soft_errors, errors))[0]
         leader = subsets[index]
         if errors[index] < fewest:
             best, fewest = leader, errors[index]
@@ -71,12 +72,12 @@ def search_subset(
 
 
 @kernel
-def _judge(
+def _count_errors(
     terms: np.ndarray, truth: np.ndarray, subsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each subset, its errors and a soft count of them that breaks ties."""
     clips, labels, branches = terms.shape
-    errors, doubt = np.zeros(len(subsets)), np.zeros(len(subsets))
+    errors, soft_errors = np.zeros(len(subsets)), np.zeros(len(subsets))
     packed = packs((labels, branches), np.float64)  # the true label first
     present = packs((1,), np.float64)
     for first in range(0, clips, DOUBLE_LANES):
@@ -89,7 +90,7 @@ def _judge(
                 for branch in range(branches):
                     packed[place, branch, lane] = terms[clip, label, branch]
         for index in range(len(subsets)):
-            own = rival = splat(packed, 0)
+            own = runner_up = splat(packed, 0)
             for place in range(labels):
                 mixed = splat(packed, 0)
                 for member in range(subsets.shape[1]):
@@ -97,24 +98,26 @@ def _judge(
                 if place == 0:
                     own = mixed
                 else:
-                    rival = maximum(rival, mixed)
-            errors[index] += total(load(present, 0) * (1 - exceeds(own, rival)))
-            doubt[index] += total(load(present, 0) * rival / (own + rival))
-    return errors, doubt
+                    runner_up = maximum(runner_up, mixed)
+            errors[index] += total(load(present, 0) * (1 - exceeds(own, runner_up)))
+            soft_errors[index] += total(load(present, 0) * runner_up / (own + runner_up))
+    return errors, soft_errors
 
 
 def learn_weights(
     cube: np.ndarray, n_samples: np.ndarray, truth: np.ndarray, annealing: float
 ) -> np.ndarray:
-    """The α of eq. 6, one for each branch, under which the true labels are most probable."""
+    """The α of eq. 6, one for each branch, under which the true labels are most probable.
+
+    They are held towards flat weights. How far a branch's likelihoods lie behind the others' says
+    little about new clips: a model of few clips improves greatly with a few more.
+    """
     terms = annealed(cube, n_samples, annealing)
     terms -= terms.max(axis=(1, 2), keepdims=True)
-    # Start with every branch heard equally, however far their likelihoods lie apart.
-    handicap = -terms.max(axis=1).mean(axis=0)
-    terms += handicap
-    largest = terms.max(axis=2)
+    largest, peaks = terms.max(axis=2), terms.max(axis=1).mean(axis=0)
     terms = np.exp(terms - largest[..., None]).reshape(-1, cube.shape[2])
-    spread = largest.std(axis=1).mean() + 1e-12
+    spread = largest.std(axis=1).mean() + 1e-9
+    penalty = np.append(0.05, np.full(cube.shape[2], _WEIGHT_PENALTY))
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         alpha, sharpness = np.exp(parameters[1:]), np.exp(parameters[0]) / spread
@@ -123,8 +126,10 @@ def learn_weights(
         loss, slope = cross_entropy(logits, truth)
         by_alpha = sharpness * alpha * ((slope.ravel() / mixed) @ terms)
         gradient = np.append((slope * logits).sum(), by_alpha)
-        return loss + 0.05 * parameters @ parameters, gradient + 0.1 * parameters
+        return loss + penalty @ parameters**2, gradient + 2 * penalty * parameters
 
-    log_alpha = minimise(objective, np.zeros(1 + cube.shape[2]), -15, 15)[1:] + handicap
-    alpha = np.exp(log_alpha - log_alpha.max())
+    # A branch far ahead of the others hides their gradients, so one start quietens it.
+    starts = np.zeros(len(penalty)), np.append(0, np.minimum(np.median(peaks) - peaks, 0))
+    found = (minimise(objective, start, -15, 15) for start in starts)
+    alpha = np.exp(min(found, key=lambda parameters: objective(parameters)[0])[1:])
     return alpha / alpha.sum()

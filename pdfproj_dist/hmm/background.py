@@ -1,22 +1,48 @@
 """One HMM of all classes together, and how a clip departs from it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.moments import ROWS_AT_ONCE, nonzero_posteriors
 from pdfproj_dist.hmm.posteriors import forward_backward
 from pdfproj_dist.hmm.training import Recipe, train
+from pdfproj_dist.limits import Count, Positive
 from pdfproj_dist.simd import kernel
 
 _TRAINING_FRAMES = 60_000
 _CLUSTERING_FRAMES = 10_000
-_RECIPE = Recipe(states=8, steps=2)
 
 
-def train_background(sequences: Sequences, clips: np.ndarray) -> Hmm:
+@dataclass(frozen=True)
+class FisherScores:
+    """The constants of a clip's statistics under a background HMM."""
+
+    states: Count = 8
+    # Sums are divided by (occupancy + prior_frames) ** exponent: between a sum and a mean.
+    prior_frames: Positive = 4.0
+    exponent: Positive = 0.75
+    share_weight: Positive = 3.0
+
+    def size(self, dimension: int) -> int:
+        return self.states * (2 * dimension + 1)
+
+    def of(self, sequences: Sequences, background: Hmm) -> np.ndarray:
+        """Scores (clips, values): how each state's mean, spread and share should move."""
+        counts, dimension = sequences.counts, sequences.dimension
+        posteriors = forward_backward(sequences.tiles, counts, dimension, *background)[0]
+        whiteners = background.dense_whiteners(dimension)
+        constants = self.prior_frames, self.exponent, self.share_weight
+        scores = _fisher_scores(sequences.frames, counts, posteriors, whiteners, constants)
+        return np.copysign(np.sqrt(np.abs(scores)), scores).reshape(len(counts), -1)
+
+
+def train_background(sequences: Sequences, clips: np.ndarray, states: int = 8) -> Hmm:
+    """An HMM of these clips' frames, started from their clusters."""
     sample = sequences.excerpts(clips, _TRAINING_FRAMES)
-    clusters = _cluster(sample.frames[:, -sample.dimension :], _RECIPE.states)
-    return train(sample, _RECIPE, clusters)
+    clusters = _cluster(sample.frames[:, -sample.dimension :], states)
+    return train(sample, Recipe(states, steps=2), clusters)
 
 
 def _cluster(frames: np.ndarray, clusters: int) -> np.ndarray:
@@ -44,24 +70,15 @@ def _nearest(frames: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (frames @ centres.T - np.square(centres).sum(axis=1) / 2).argmax(axis=1)
 
 
-def state_statistics(sequences: Sequences, background: Hmm) -> np.ndarray:
-    """Fisher scores (clips, values): how each state's mean, spread and share should move."""
-    counts, dimension = sequences.counts, sequences.dimension
-    posteriors = forward_backward(sequences.tiles, counts, dimension, *background)[0]
-    scores = _fisher_scores(
-        sequences.frames, counts, posteriors, background.dense_whiteners(dimension)
-    )
-    return np.copysign(np.sqrt(np.abs(scores)), scores).reshape(len(counts), -1)
-
-
-def statistics_size(dimension: int) -> int:
-    return _RECIPE.states * (2 * dimension + 1)
-
-
 @kernel
 def _fisher_scores(
-    frames: np.ndarray, counts: np.ndarray, posteriors: np.ndarray, whiteners: np.ndarray
+    frames: np.ndarray,
+    counts: np.ndarray,
+    posteriors: np.ndarray,
+    whiteners: np.ndarray,
+    constants: tuple[float, float, float],
 ) -> np.ndarray:
+    prior_frames, exponent, share_weight = constants
     states, dimension, width = whiteners.shape
     scores = np.zeros((len(counts), states, 2 * dimension + 1), np.float32)
     chosen, weights = np.empty(ROWS_AT_ONCE, np.uint64), np.empty(ROWS_AT_ONCE, np.float32)
@@ -86,9 +103,9 @@ def _fisher_scores(
                 second[dimension] += weights[n]
         for clip in range(len(counts)):
             occupancy = scores[clip, s, -1]
-            scale = (occupancy + 4) ** -0.75  # between a sum and a mean, and shy of rare states
+            scale = (occupancy + prior_frames) ** -exponent
             for i in range(dimension):
                 scores[clip, s, i] *= scale
                 scores[clip, s, dimension + i] *= scale * 0.5**0.5
-            scores[clip, s, -1] = 3 * np.sqrt(occupancy / counts[clip])
+            scores[clip, s, -1] = share_weight * np.sqrt(occupancy / counts[clip])
     return scores

@@ -13,15 +13,13 @@ import numpy as np
 from pdfproj_dist.hmm.model import Sequences
 from pdfproj_dist.simd import kernel
 
-# With three overlaps, this is the nearest earlier segment that shares no samples.
-LAG = 3
-MEAN_DEVIATION = 50.0
-
 
 @dataclass(frozen=True)
 class Form:
-    lagged: bool  # a state's mean follows the frame LAG back
+    lagged: bool  # a state's mean follows the frame `lag` back
     levelled: slice  # the features whose mean over the clip is ignored
+    lag: int = 3  # with three overlaps, the nearest earlier segment that shares no samples
+    mean_deviation: float = 50.0  # of the broad Gaussian
 
     def observe(self, features: np.ndarray, counts: np.ndarray) -> tuple[Sequences, np.ndarray]:
         """What the HMM models, and for each clip the log density of everything else."""
@@ -29,12 +27,16 @@ class Form:
         levelled = len(range(dimension)[self.levelled])
         if not (levelled or self.lagged):
             return Sequences(features, counts, dimension), np.zeros(len(counts))
-        frames, means = _observe(features, counts, levelled, self.lagged)
-        rest = _broad_log_density(means) - levelled * np.log(counts)
+        frames, means = _observe(features, counts, levelled, self.lagged, self.lag)
+        rest = self._broad_log_density(means) - levelled * np.log(counts)
         if not levelled:
             return Sequences(frames, counts, dimension), rest
-        rest += _broad_log_density(features[counts.cumsum() - 1, levelled:])
+        rest += self._broad_log_density(features[counts.cumsum() - 1, levelled:])
         return Sequences(frames, counts - 1, dimension), rest
+
+    def _broad_log_density(self, values: np.ndarray) -> np.ndarray:
+        squares = np.square(values / self.mean_deviation, dtype=np.float64)
+        return -0.5 * (squares + np.log(2 * np.pi * self.mean_deviation**2)).sum(axis=1)
 
 
 _NOTHING, _GAIN, _CHANNEL = slice(0), slice(1), slice(None)
@@ -48,14 +50,9 @@ FORMS = {
 }
 
 
-def _broad_log_density(values: np.ndarray) -> np.ndarray:
-    squares = np.square(values / MEAN_DEVIATION, dtype=np.float64)
-    return -0.5 * (squares + np.log(2 * np.pi * MEAN_DEVIATION**2)).sum(axis=1)
-
-
 @kernel
 def _observe(
-    features: np.ndarray, counts: np.ndarray, levelled: int, lagged: bool
+    features: np.ndarray, counts: np.ndarray, levelled: int, lagged: bool, lag: int
 ) -> tuple[np.ndarray, np.ndarray]:
     dimension = features.shape[1]
     dropped, context = min(levelled, 1), dimension * lagged
@@ -73,7 +70,7 @@ def _observe(
             for j in range(dimension):
                 observed[j] = row[j] - mean[j]
             # The first frames have none so far back: they follow the first, and it follows zeros.
-            earlier = frames[target + max(t - LAG, 0), context:]
+            earlier = frames[target + max(t - lag, 0), context:]
             for j in range(context):
                 frames[target + t, j] = earlier[j] if t else 0
         source += count

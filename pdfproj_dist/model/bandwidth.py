@@ -15,16 +15,14 @@ from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.background import train_background
 from pdfproj_dist.hmm.model import Sequences
 from pdfproj_dist.model.design import Design
-from pdfproj_dist.model.shaping import shaped_noise
 from pdfproj_dist.projection.branch import Branch
-from pdfproj_dist.projection.conditioning import NOISE_FLOOR
-from pdfproj_dist.projection.segmentation import OVERLAP, bin_weights, cut_segments
+from pdfproj_dist.projection.segmentation import OVERLAP, bin_weights, cut_segments, shaped_noise
 
 _BANDS = 32
 _SEGMENT_SECONDS = 0.012
 # As shares of the Nyquist frequency: a resampler is flat up to the first, and half at the second.
 _FLAT, _HALF = 0.9, 0.95
-_EMPTY = np.log(4 * NOISE_FLOOR**2 / OVERLAP)  # 6 dB above the conditioner's floor
+_EMPTY = np.log(4e-6 / OVERLAP)  # 6 dB above the conditioner's floor
 _CLIFF = 2.0  # nats, within two bands
 _FEWEST_CLIFFS = 0.25  # as a share of the segments
 _CODEC_HERTZ = 10_000
@@ -34,7 +32,7 @@ _ALWAYS_ACCEPTED_RATE = 8_000
 
 
 def is_trusted(design: Design, sample_rate: int) -> bool:
-    return sample_rate >= _TRUSTED_SHARE * design.sample_rate
+    return sample_rate >= _TRUSTED_SHARE * design.conditioner.filled_rate
 
 
 def check_rate(design: Design, sample_rate: int, name: str) -> None:
@@ -85,7 +83,7 @@ class BandPrior(NamedTuple):
 
     def extend(self, design: Design, waveform: np.ndarray, sample_rate: int) -> np.ndarray:
         """A conditioned clip, with the band above the rate that it came at."""
-        if (share := sample_rate / design.sample_rate) >= 1:
+        if (share := sample_rate / design.sample_rate) >= design.conditioner.bandwidth:
             return waveform
         bands = Bands.of(design, waveform)
         intact = np.full(len(bands.log_power), bands.below(_FLAT * share))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.inspection import header_problems, problems_found_quickly
+from pdfproj_dist.data.survey import header_problems, problems_found_quickly
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.metrics import calibration_error, count_errors
 from pdfproj_dist.io.decoding import decode
@@ -59,7 +59,9 @@ def evaluate_clips(model: Model, clips: Sequence[Clip]) -> dict[str, Any]:
     return {
         "clips": len(clips),
         **count_errors(predicted, truth),
-        "calibration_error": calibration_error(verdicts.probability, truth),
+        "calibration_error": calibration_error(
+            verdicts.probability.max(axis=1), predicted == truth
+        ),
         "unknown": int(verdicts.unknown.sum()),
         "labels": [
             {"label": label, "clips": int(own.sum()), **count_errors(predicted[own], truth[own])}

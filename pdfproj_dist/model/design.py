@@ -1,22 +1,26 @@
-"""A classifier's design: every setting, with nothing left to a default."""
+"""A classifier's design: every setting and constant that its answers depend on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
-from pdfproj_dist.heads.ridge import Layout
-from pdfproj_dist.heads.rules import Rule
+from annotated_types import Interval, Len
+
+from pdfproj_dist import limits
+from pdfproj_dist.heads.fusion import Layout
+from pdfproj_dist.heads.head import Rule
 from pdfproj_dist.hmm import scoring, training
-from pdfproj_dist.hmm.background import statistics_size
-from pdfproj_dist.hmm.forms import FORMS
+from pdfproj_dist.hmm.background import FisherScores
+from pdfproj_dist.hmm.forms import FORMS, Form
 from pdfproj_dist.hmm.model import kept_entries
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.projection.branch import Branch, common_shift
 from pdfproj_dist.projection.conditioning import Conditioner
-from pdfproj_dist.projection.descriptors import descriptor_sizes
+from pdfproj_dist.projection.descriptors import Descriptors
 
 Engine = Literal["native", "hmmlearn"]
+FalseAlarmRate = Annotated[float, Interval(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class View:
 
     branch: Branch
     form: str = "plain"
+
+    def __post_init__(self) -> None:
+        if self.form not in FORMS:
+            raise ValueError(f"form {self.form!r} is not one of {', '.join(FORMS)}")
 
     @property
     def name(self) -> str:
@@ -46,17 +54,42 @@ def engine_functions(engine: Engine) -> tuple[Callable, Callable]:
     return bridge.train, bridge.score
 
 
+def padding_for(views: tuple[View, ...]) -> tuple[int, int]:
+    """What a clip's length must be a multiple of, and its least length, under these views."""
+    return common_shift(view.branch for view in views), max(view.branch.segment for view in views)
+
+
 @dataclass(frozen=True)
 class Design:
-    sample_rate: int  # the working rate
-    views: tuple[View, ...]
+    """A model stores all of this, so a later default never changes its answers."""
+
+    conditioner: Conditioner
+    views: Annotated[tuple[View, ...], Len(1, limits.MAX_BRANCHES)]
     described: tuple[Branch, ...]  # the branches whose descriptors the fusion reads
     recipe: Recipe
     engine: Engine
     rule: Rule
-    false_alarm_rate: float
-    seed: int
-    clip_rates: tuple[int, ...] = ()  # the training clips' own, before any resampling
+    false_alarm_rate: FalseAlarmRate
+    clip_rates: tuple[limits.SampleRate, ...] = ()  # the training clips' own
+    lag: limits.Count = Form.lag
+    mean_deviation: limits.Positive = Form.mean_deviation
+    descriptors: Descriptors = field(default_factory=Descriptors)
+    fisher_scores: FisherScores = field(default_factory=FisherScores)
+    precision: Literal["float16", "float32"] = "float16"  # of what the ridge reads
+
+    def __post_init__(self) -> None:
+        conditioner, weights = self.conditioner, self.rule.weights
+        if padding_for(self.views) != (conditioner.multiple, conditioner.shortest):
+            raise ValueError("the conditioner does not fit the branches")
+        if conditioner.multiple > limits.MAX_SEGMENT or set(self.described) - set(self.branches):
+            raise ValueError("the branches do not fit together")
+        if weights is not None and (len(weights) != len(self.views) or not any(weights)):
+            raise ValueError("the weights do not fit the branches")
+
+    @property
+    def sample_rate(self) -> int:
+        """The working rate."""
+        return self.conditioner.sample_rate
 
     @property
     def waveform_rate(self) -> int | None:
@@ -72,22 +105,20 @@ class Design:
     def branches(self) -> tuple[Branch, ...]:
         return tuple(dict.fromkeys(view.branch for view in self.views))
 
-    @cached_property
-    def conditioner(self) -> Conditioner:
-        longest = max(branch.segment for branch in self.branches)
-        return Conditioner(self.sample_rate, common_shift(self.branches), longest)
-
     @property
     def backgrounds(self) -> tuple[View, ...]:
-        """The views that also get one HMM of all labels, for their state statistics."""
+        """The views that also get one HMM of all labels, for their Fisher scores."""
         return self.views if self.fused else ()
 
     @cached_property
     def layout(self) -> Layout:
         return Layout(
-            tuple(size for each in self.described for size in descriptor_sizes(each.dimension)),
-            tuple(statistics_size(view.branch.dimension) for view in self.backgrounds),
+            tuple(n for each in self.described for n in self.descriptors.sizes(each.dimension)),
+            tuple(self.fisher_scores.size(view.branch.dimension) for view in self.backgrounds),
         )
+
+    def form(self, view: View) -> Form:
+        return replace(FORMS[view.form], lag=self.lag, mean_deviation=self.mean_deviation)
 
     def recipe_for(self, view: View) -> Recipe:
         # A lagged state has three times the parameters.

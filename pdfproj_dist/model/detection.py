@@ -14,7 +14,7 @@ from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.decoding import read_header, stream
 from pdfproj_dist.model.bandwidth import check_rate
-from pdfproj_dist.model.habits import attack
+from pdfproj_dist.model.statistics import attack
 from pdfproj_dist.model.model import Label, Model, Sound
 
 _BLOCK_SAMPLES = 1 << 18
@@ -161,7 +161,7 @@ class _ClipJudge:
 
     def __init__(self, model: Model, detector: ClipDetector, tape: _Tape) -> None:
         self._model, self._settings, self._tape = model, detector.excerpts, tape
-        design, lengths = model.design, model.lengths
+        design, lengths = model.design, model.statistics.lengths
         # The finest view whose Gaussians describe the spectrum's shape. Mel bands smooth best.
         suited = [
             (view.branch, hmms)
@@ -170,7 +170,7 @@ class _ClipJudge:
         ]
         chosen = min(suited, key=lambda v: (v[0].kind != "mfcc", v[0].segment), default=None)
         self.search = ClipSearch(detector.finder, chosen, lengths, design.sample_rate, tape.rate)
-        self._lead = float(model.habits.lead) / design.sample_rate
+        self._lead = float(model.statistics.lead) / design.sample_rate
         self._shortest, self._typical = np.quantile(lengths, [0, 0.5]) / design.sample_rate
         self.past = self._settings.noise_seconds + self._lead + self._typical
 
@@ -199,4 +199,4 @@ class _ClipJudge:
         for version in denoise(settings, clip - clip.mean(), around, tape.rate):
             # A recording's gain is arbitrary, and some branches have learned the clips' levels.
             level = version.std() + 1e-30
-            yield version * (np.clip(level, *self._model.habits.levels) / level), tape.rate
+            yield version * (np.clip(level, *self._model.statistics.levels) / level), tape.rate

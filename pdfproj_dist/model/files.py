@@ -4,35 +4,46 @@ import hashlib
 import io
 import json
 import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from annotated_types import Len
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
+from pdfproj_dist import limits
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.heads.fusion import REGRESSIONS, Ridge
+from pdfproj_dist.heads.head import Calibration
 from pdfproj_dist.heads.novelty import Novelty
-from pdfproj_dist.heads.ridge import REGRESSIONS, Ridge
-from pdfproj_dist.heads.rules import Calibration
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.model.bandwidth import BandPrior
 from pdfproj_dist.model.design import Design
-from pdfproj_dist.model.habits import Habits, voice
-from pdfproj_dist.model.model import Label, Model
+from pdfproj_dist.model.evidence import Bank
+from pdfproj_dist.model.migrations import from_format_1
+from pdfproj_dist.model.model import Head, Label, Model
+from pdfproj_dist.model.settings import Settings
+from pdfproj_dist.model.statistics import TrainingStatistics, synthesis_view
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.formats import refuse_later_format
-from pdfproj_dist.storage.run import IDENTITY
+from pdfproj_dist.storage.run import IDENTITY, folder_at
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 DESCRIPTION, ARRAYS = "model.json", "arrays.npz"
+_CHECKSUM = "arrays_sha256"
 
 
+@with_config(ConfigDict(allow_inf_nan=False, extra="forbid"))
 @dataclass(frozen=True)
 class _Description:
     format: int
-    labels: tuple[Label, ...]
+    labels: Annotated[tuple[Label, ...], Len(2, limits.MAX_LABELS)]
+    settings: Settings
     design: Design
     arrays_sha256: str
 
@@ -42,37 +53,40 @@ _DESCRIPTION = TypeAdapter(_Description)
 
 def model_files(model: Model) -> dict[str, bytes]:
     """The files by name."""
-    parts: dict[str, Any] = {
-        **{f"hmms.{v.name}": each for v, each in zip(model.design.views, model.hmms, strict=True)},
-        **{
-            f"backgrounds.{view.name}": each
-            for view, each in zip(model.design.backgrounds, model.backgrounds, strict=True)
-        },
-        "calibration": model.calibration,
-        "novelty": model.novelty,
-        "habits": model.habits,
-        "band_prior": model.band_prior,
-        **({"ridge": model.ridge} if model.ridge else {}),
-    }
     arrays = {
         f"{name}.{field}": array
-        for name, part in parts.items()
+        for name, part in _parts(model)
         for field, array in part._asdict().items()
     }
     buffer = io.BytesIO()
-    np.savez(buffer, lengths=model.lengths, **arrays)
+    np.savez(buffer, allow_pickle=False, **arrays)
     checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()
-    description = _Description(MODEL_FORMAT, model.labels, model.design, checksum)
+    description = _Description(MODEL_FORMAT, model.labels, model.settings, model.design, checksum)
     return {ARRAYS: buffer.getvalue(), DESCRIPTION: _DESCRIPTION.dump_json(description, indent=1)}
 
 
+def _parts(model: Model) -> Iterator[tuple[str, Any]]:
+    for kind, hmms in model.bank._asdict().items():
+        yield from zip((f"{kind}.{view.name}" for view in model.design.views), hmms, strict=False)
+    yield from ((name, part) for name, part in model.head._asdict().items() if part)
+    yield from (("statistics", model.statistics), ("band_prior", model.band_prior))
+
+
 def write_model(model: Model, location: str) -> None:
-    """Into a new or empty folder, or over another model."""
-    folder = Folder(location)
-    if folder.file_in_the_way() or set(folder.names()) - {DESCRIPTION, ARRAYS}:
-        raise InputError(f"{location}: holds something other than a model. Choose another folder.")
-    replacing.settle(folder, [DESCRIPTION])
-    replacing.replace(folder, model_files(model), [DESCRIPTION])
+    """Write a model into a new or empty folder, or over another model."""
+    folder = folder_at(location)
+    if not folder.file_in_the_way() and set(folder.names()) <= {DESCRIPTION, ARRAYS}:
+        replacing.settle(folder, [DESCRIPTION])
+        if not folder.names() or _holds_a_model(folder):
+            return replacing.replace(folder, model_files(model), [DESCRIPTION])
+    raise InputError(f"{location}: holds something other than a model. Choose another folder.")
+
+
+def _holds_a_model(folder: Folder) -> bool:
+    """Whether its files are ours: other tools write a model.json too."""
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError, TypeError):
+        return {"format", "design", _CHECKSUM} <= set(json.loads(folder.read(DESCRIPTION)))
+    return False
 
 
 def read_model(location: str) -> Model:
@@ -87,22 +101,33 @@ def read_model(location: str) -> Model:
         with locations.open_binary(locations.join(location, name)) as file:
             contents[name] = file.read()
     try:
-        found = json.loads(contents[DESCRIPTION])["format"]
+        values = json.loads(contents[DESCRIPTION])
+        found = values["format"]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise _damaged(location, error) from error
+    if type(found) is int:
         refuse_later_format(location, "model", found, MODEL_FORMAT)
-        description = _DESCRIPTION.validate_json(contents[DESCRIPTION])
-        if hashlib.sha256(contents[ARRAYS]).hexdigest() != description.arrays_sha256:
-            raise ValueError(f"{ARRAYS} does not match its checksum")
-        with np.load(io.BytesIO(contents[ARRAYS]), allow_pickle=False) as arrays:
-            model = _assemble(description, dict(arrays))
-        _check_shapes(model)
-    except InputError:
-        raise
+    try:
+        if found not in (1, MODEL_FORMAT):
+            raise ValueError(f"there is no format {found!r}")
+        arrays = _read_arrays(contents[ARRAYS], values[_CHECKSUM])
+        if found == 1:
+            values, arrays = from_format_1(values, arrays)
+        model = _assemble(_DESCRIPTION.validate_json(json.dumps(values)), arrays)
+        _check_arrays(model)
     except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"{location}: the model is damaged ({cause}). Copy it again, or rerun its job."
-        ) from error
+        raise _damaged(location, error) from error
     return model
+
+
+def _damaged(location: str, error: Exception) -> InputError:
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return InputError(
+        f"{location}: the model is damaged ({cause}). Copy it again, or rerun its job."
+    )
 
 
 def _refuse_lookalike(path: str) -> None:
@@ -112,41 +137,68 @@ def _refuse_lookalike(path: str) -> None:
         raise InputError(f"{path}: this run has no model yet. See `pdfproj status`.")
 
 
+def _read_arrays(content: bytes, checksum: str) -> dict[str, np.ndarray]:
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise ValueError(f"{ARRAYS} does not match its checksum")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(each.file_size for each in archive.infolist()) > len(content):
+            raise ValueError(f"{ARRAYS} unpacks to more than its size")
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
 def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model:
-    def fields(name: str, names: tuple[str, ...]) -> list[np.ndarray]:
-        return [arrays[f"{name}.{field}"] for field in names]
+    def part(kind: Any, name: str) -> Any:
+        return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
 
     design = description.design
     return Model(
+        description.settings,
         design,
         description.labels,
-        tuple(Hmm(*fields(f"hmms.{view.name}", Hmm._fields)) for view in design.views),
-        tuple(Hmm(*fields(f"backgrounds.{view.name}", Hmm._fields)) for view in design.backgrounds),
-        Ridge(*fields("ridge", Ridge._fields)) if design.fused else None,
-        Calibration(*fields("calibration", Calibration._fields)),
-        Novelty(*fields("novelty", Novelty._fields)),
-        arrays["lengths"],
-        Habits(*fields("habits", Habits._fields)),
-        BandPrior(*fields("band_prior", BandPrior._fields)),
+        Bank(
+            tuple(part(Hmm, f"hmms.{view.name}") for view in design.views),
+            tuple(part(Hmm, f"backgrounds.{view.name}") for view in design.backgrounds),
+        ),
+        Head(
+            part(Ridge, "ridge") if design.fused else None,
+            part(Calibration, "calibration"),
+            part(Novelty, "novelty"),
+        ),
+        part(TrainingStatistics, "statistics"),
+        part(BandPrior, "band_prior"),
     )
 
 
-def _check_shapes(model: Model) -> None:
-    """The kernels trust these shapes, and would read past an array that broke them."""
-    design, labels = model.design, len(model.labels)
-    expected: list[tuple[np.ndarray, tuple[int, ...]]] = [
-        (model.calibration.offsets, (labels,)),
-        (model.habits.means, (labels, voice(design).branch.dimension)),
+def _check_arrays(model: Model) -> None:
+    """Raise ValueError for arrays that a kernel would read past, or that give no probabilities."""
+    design, labels, (ridge, calibration, novelty) = model.design, len(model.labels), model.head
+    dimension, cues = synthesis_view(design).branch.dimension, 1 if design.fused else 2
+    values, prior = design.layout.sizes.sum(), model.band_prior.means.shape
+    expected: list[tuple[Any, tuple[tuple[int, ...], ...]]] = [
+        (calibration, ((REGRESSIONS + len(design.views) if design.fused else 1,), (labels,))),
+        (novelty, ((cues,), (cues,), (max(novelty.quantiles.size, 1),))),
+        (model.statistics, ((labels,), (), (2,), (labels, dimension), (2, dimension))),
+        (model.band_prior, (prior[:2], (*prior, prior[1]))),
+        *([(ridge, ((values,), (values, labels, REGRESSIONS)))] if ridge else []),
     ]
-    if model.ridge:
-        expected.append((model.ridge.weights, (design.layout.sizes.sum(), labels, REGRESSIONS)))
-    for views, hmms, stack in (
-        (design.views, model.hmms, (labels,)),
-        (design.backgrounds, model.backgrounds, ()),
+    for hmms, stack, states in (
+        (model.bank.hmms, (labels,), design.recipe.states),
+        (model.bank.backgrounds, (), design.fisher_scores.states),
     ):
-        for view, hmm in zip(views, hmms, strict=True):
-            states = max(hmm.start.shape[-1], 1)
-            shapes = (states,), (states, states), (states, view.whitener_entries)
-            expected += [(a, stack + shape) for a, shape in zip(hmm, shapes, strict=True)]
-    if any(array.shape != shape for array, shape in expected):
+        for view, hmm in zip(design.views, hmms, strict=False):
+            sizes = (), (states,), (view.whitener_entries,)
+            expected.append((hmm, tuple((*stack, states, *size) for size in sizes)))
+    priors = design.rule.priors or model.labels
+    if any(tuple(array.shape for array in part) != shapes for part, shapes in expected) or not (
+        len(set(model.labels)) == len(priors) == labels
+    ):
         raise ValueError(f"{DESCRIPTION} and {ARRAYS} disagree")
+    for name, part in _parts(model):
+        if any(array.dtype.kind != "f" or not np.isfinite(array).all() for array in part):
+            raise ValueError(f"{name} holds values that are not finite numbers")
+        if isinstance(part, Hmm) and not (part.start.min() > 0 and part.transitions.min() > 0):
+            raise ValueError(f"{name} holds impossible probabilities")
+    lengths = model.statistics.lengths
+    if novelty.spread.min() <= 0 or not 0 < lengths.min() <= lengths.max() <= 2**27:
+        raise ValueError(f"{ARRAYS} holds impossible statistics")

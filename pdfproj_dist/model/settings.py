@@ -1,22 +1,35 @@
-"""What a user may set about the method, and how the rest is filled in from the preset."""
+"""What a user may set about the method, and the presets that fill in the rest."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Annotated, Any, Self
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pdfproj_dist import limits
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.heads.mixture import LEAST_L, MOST_L, PAPER_ANNEALING
+from pdfproj_dist.heads.head import Annealing, Method, Prior, Rule, Weight
+from pdfproj_dist.heads.mixture import PAPER_ANNEALING
 from pdfproj_dist.heads.novelty import FALSE_ALARM_RATE
-from pdfproj_dist.heads.rules import Method, Rule
-from pdfproj_dist.hmm.forms import FORMS
-from pdfproj_dist.model.design import Design, Engine, View
-from pdfproj_dist.model.presets import PRESETS, PresetName, Table
+from pdfproj_dist.hmm.training import Recipe
+from pdfproj_dist.model.design import Design, Engine, FalseAlarmRate, View, padding_for
 from pdfproj_dist.projection.branch import Branch, common_shift
+from pdfproj_dist.projection.conditioning import Conditioner
+from pdfproj_dist.projection.tables import TABLE_1
 
+# Kind, segment in units of about 6 ms, size at 32 kHz and above, forms, and whether described.
+_LIBRARY = (
+    ("lfcc", 1, 16, ("plain", "lagged_channel"), True),
+    ("lfcc", 4, 64, ("plain", "lagged_channel"), False),
+    ("mfcc", 2, 32, ("plain", "lagged_gain", "lagged_channel"), True),
+    ("mfcc", 4, 64, ("lagged_gain",), False),
+    ("mfcc", 6, 64, ("plain",), True),
+    ("mfcc", 12, 96, ("plain",), True),
+    ("ar", 3, 20, ("plain", "lagged_gain"), False),
+)
+_UNIT_SECONDS = 0.006
+_UNITS = (24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1152, 1536)  # quick FFT sizes
 _OPTIONS = ("out", "workers", "scheduler", "tracking_uri")
 
 
@@ -66,8 +79,6 @@ class BranchRow(Section, title="branches"):
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        if self.form not in FORMS:
-            raise ValueError(f"form {self.form!r} is not one of {', '.join(FORMS)}")
         if not self.view.branch.cepstral and self.describe:
             raise ValueError(f"describe needs a cepstral kind, not {self.kind!r}")
         return self
@@ -86,14 +97,60 @@ class HmmSettings(Section, title="hmm"):
 
 class DecisionSettings(Section, title="decision"):
     method: Method | None = None
-    annealing: float = Field(default=PAPER_ANNEALING, ge=LEAST_L, le=MOST_L)
-    weights: list[Annotated[float, Field(ge=0)]] | None = None
-    priors: dict[str, Annotated[float, Field(gt=0)]] | None = None
-    false_alarm_rate: float = Field(default=FALSE_ALARM_RATE, ge=0, lt=1)
+    annealing: Annealing = PAPER_ANNEALING
+    weights: list[Weight] | None = None
+    priors: dict[str, Prior] | None = None
+    false_alarm_rate: FalseAlarmRate = FALSE_ALARM_RATE
+
+    def priors_of(self, labels: Sequence[str]) -> tuple[float, ...] | None:
+        """The priors in the labels' order."""
+        if self.priors is not None and (odd := set(self.priors) ^ set(labels)):
+            raise InputError(f"decision.priors must name each label; add or drop {sorted(odd)}")
+        return (self.priors and tuple(self.priors[label] for label in labels)) or None
+
+
+def _library(sample_rate: int, typical_seconds: float) -> list[BranchRow]:
+    """Segments of 6 to 72 ms; shorter where a typical clip would not hold two of the longest."""
+    wanted = sample_rate * min(_UNIT_SECONDS, typical_seconds / 24)
+    unit = min(_UNITS, key=lambda each: abs(math.log(each / wanted)))
+    scale = min(1.0, unit / 192) ** 0.5
+    return [
+        BranchRow(
+            kind=kind,
+            segment=unit * units,
+            size=min(round(size * scale), unit * units // 4),
+            form=form,
+            describe=is_described,
+        )
+        for kind, units, size, forms, is_described in _LIBRARY
+        for form in forms
+    ]
+
+
+def _table_1(sample_rate: int, typical_seconds: float) -> list[BranchRow]:
+    return [BranchRow(**vars(branch), describe=False) for branch in TABLE_1]
+
+
+class Preset(NamedTuple):
+    branches: Callable[[int, float], list[BranchRow]]  # for a rate and a typical clip's seconds
+    hmm: HmmSettings
+    method: Method
+
+
+PRESETS = {
+    "default": Preset(
+        _library, HmmSettings(states=8, steps=4, tolerance=2e-3, shrinkage=6), "fusion"
+    ),
+    "paper": Preset(
+        _table_1, HmmSettings(states=8, steps=10, tolerance=2e-3, shrinkage=3), "mixture"
+    ),
+}
 
 
 class Settings(Section):
-    preset: PresetName = "default"
+    TABLES: ClassVar[dict[str, type[Section]]] = {"hmm": HmmSettings, "decision": DecisionSettings}
+
+    preset: Literal["default", "paper"] = "default"
     engine: Engine = "native"
     seed: int = Field(default=0, ge=0, lt=2**32)
     hmm: HmmSettings = HmmSettings()
@@ -115,57 +172,56 @@ class Settings(Section):
             )
         return self
 
+    def filled_in(self, sample_rate: int, typical_seconds: float) -> Self:
+        """These settings, with the preset's in place of each that is left out."""
+        preset = PRESETS[self.preset]
+        branches = self.branches or preset.branches(sample_rate, typical_seconds)
+        hmm = preset.hmm.model_copy(update=self.hmm.model_dump(exclude_none=True))
+        method = self.decision.method or preset.method
+        for name, other in PRESETS.items():  # a run's job.toml spells its preset out
+            spelt = other.branches(sample_rate, typical_seconds), other.hmm, other.method
+            if other is not preset and (branches, hmm, method) == spelt:
+                raise InputError(
+                    f"preset = {self.preset!r} would change nothing, as the job spells out the "
+                    f"{name!r} preset. Remove its [hmm], [[branches]] and decision.method, or name "
+                    "that preset."
+                )
+        decision = self.decision.model_copy(update={"method": method})
+        return self.model_copy(update={"branches": branches, "hmm": hmm, "decision": decision})
+
     def design(
         self,
         sample_rate: int,
         typical_seconds: float,
         labels: Sequence[str],
         clip_rates: Iterable[int] = (),
+        bandwidth: float = 1.0,
     ) -> Design:
-        preset, decision = PRESETS[self.preset], self.decision
-        method = decision.method or preset.method
-        views, described = self._own_table() or preset.table(sample_rate, typical_seconds)
-        if decision.weights is not None and method != "mixture":
+        """The design of a classifier of these labels, at a working rate."""
+        filled = self.filled_in(sample_rate, typical_seconds)
+        rows, method, weights = filled.branches, filled.decision.method, filled.decision.weights
+        assert rows is not None
+        assert method is not None
+        if weights is not None and method != "mixture":
             raise InputError('decision.weights needs decision.method = "mixture"')
-        if (decision.weights and len(decision.weights) != len(views)) or decision.weights == []:
-            raise InputError(f"decision.weights needs {len(views)} values, one for each branch")
-        if decision.weights and not any(decision.weights):
+        if weights is not None and len(weights) != len(rows):
+            raise InputError(f"decision.weights needs {len(rows)} values, one for each branch")
+        if weights and not any(weights):
             raise InputError("decision.weights are all zero; give some branch a weight")
-        if decision.priors is not None and (odd := set(decision.priors) ^ set(labels)):
-            raise InputError(f"decision.priors must name each label; add or drop {sorted(odd)}")
-        rule = Rule(
-            method,
-            decision.annealing,
-            tuple(decision.weights) if decision.weights else None,
-            tuple(decision.priors[label] for label in labels) if decision.priors else None,
-        )
+        views, decision = tuple(row.view for row in rows), filled.decision
+        described = dict.fromkeys(row.view.branch for row in rows if row.describe is not False)
         return Design(
-            sample_rate,
+            Conditioner(sample_rate, *padding_for(views), bandwidth),
             views,
-            described if method == "fusion" else (),
-            replace(preset.recipe, **self.hmm.model_dump(exclude_none=True)),
+            tuple(branch for branch in described if branch.cepstral and method == "fusion"),
+            Recipe(**filled.hmm.model_dump()),
             self.engine,
-            rule,
+            Rule(
+                method,
+                decision.annealing,
+                (weights and tuple(weights)) or None,
+                decision.priors_of(labels),
+            ),
             decision.false_alarm_rate,
-            self.seed,
             tuple(sorted(set(clip_rates))),
-        )
-
-    def filled_in(self, design: Design) -> Self:
-        """These settings with every default as `design` has it."""
-        branches = [
-            BranchRow(**vars(view.branch), form=view.form, describe=view.branch in design.described)
-            for view in design.views
-        ]
-        hmm = HmmSettings(**{key: getattr(design.recipe, key) for key in HmmSettings.model_fields})
-        decision = self.decision.model_copy(update={"method": design.rule.method})
-        return self.model_copy(update={"branches": branches, "hmm": hmm, "decision": decision})
-
-    def _own_table(self) -> Table | None:
-        if self.branches is None:
-            return None
-        described = (row.view.branch for row in self.branches if row.describe is not False)
-        return Table(
-            tuple(row.view for row in self.branches),
-            tuple(branch for branch in dict.fromkeys(described) if branch.cepstral),
         )

@@ -7,11 +7,11 @@ from numbers import Integral
 import numpy as np
 
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.hmm.forms import FORMS, LAG, Form
+from pdfproj_dist.hmm.forms import Form
 from pdfproj_dist.hmm.model import Hmm
-from pdfproj_dist.model.habits import voice
 from pdfproj_dist.model.model import Model
-from pdfproj_dist.model.shaping import shaped_noise
+from pdfproj_dist.model.statistics import synthesis_view
+from pdfproj_dist.projection.segmentation import shaped_noise
 
 _HIGHEST_PEAK = 0.99
 
@@ -30,12 +30,12 @@ def synthesise(model: Model, label: object, count: int, seed: int) -> Iterator[n
 
 
 def _draw(model: Model, label: int, rng: np.random.Generator) -> np.ndarray:
-    design, habits = model.design, model.habits
-    view = voice(design)
+    design, statistics = model.design, model.statistics
+    view = synthesis_view(design)
     hmm = model.hmms[design.views.index(view)].member(label)
-    states = _draw_states(hmm, int(model.lengths[label]) // view.branch.shift, rng)
+    states = _draw_states(hmm, int(statistics.lengths[label]) // view.branch.shift, rng)
     features = _draw_features(
-        hmm, FORMS[view.form], states, habits.means[label], habits.bounds, rng
+        hmm, design.form(view), states, statistics.means[label], statistics.bounds, rng
     )
     power = view.branch.extractor(design.sample_rate).spectrum(features)
     waveform = shaped_noise(power, rng.standard_normal(len(states) * view.branch.shift))
@@ -65,7 +65,7 @@ def _draw_features(
     ignored[form.levelled] = mean[form.levelled]
     frames = np.zeros((len(states), dimension))
     for t, state in enumerate(states):
-        known = np.append(1, frames[max(t - LAG, 0), : dimension * form.lagged])
+        known = np.append(1, frames[max(t - form.lag, 0), : dimension * form.lagged])
         residual = rng.standard_normal(dimension) - whiteners[state, :, :-dimension] @ known
         # A lagged state can feed on its own output without limit.
         frames[t] = np.clip(roots[state] @ residual, *(bounds - ignored))

@@ -1,6 +1,5 @@
 """The one treatment that every clip gets before any branch sees it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,37 +8,42 @@ import scipy.fft
 import soxr
 
 from pdfproj_dist.io.channels import to_mono
+from pdfproj_dist.limits import SampleRate, Share
 
-# Resamplers roll off from about 0.9 of the Nyquist frequency, so everything above goes.
-_PASS_EDGE, _STOP_EDGE = 0.88, 0.92
-# Lossy codecs cut at 15 or 16 kHz, which is above the band limit of this rate.
-_LOSSY_RATE = 32_000
-# The floor follows the clip's level, so a gain on the file is only a gain on the result.
-NOISE_FLOOR = 10 ** (-60 / 20)
 _QUIETEST, _LOUDEST = 1e-10, 1e10
-_FADE_SECONDS = 0.0005
-
-
-def working_rate(sample_rates: Iterable[int], any_lossy: bool) -> int:
-    """The highest rate at which no clip has an empty band that could give its label away."""
-    lowest = min(sample_rates)
-    return min(lowest, _LOSSY_RATE) if any_lossy else lowest
 
 
 @dataclass(frozen=True)
 class Conditioner:
-    sample_rate: int
+    """Makes a clip mono, at the working rate, extended, band-limited, and on a floor of noise."""
+
+    sample_rate: SampleRate  # the working rate
     multiple: int  # every branch's shift divides it
     shortest: int  # the longest segment
+    bandwidth: Share = 1.0  # the share of the working band that the training clips fill
+    # Resamplers roll off from about 0.9 of the Nyquist frequency, so everything above goes.
+    pass_edge: Share = 0.88
+    stop_edge: Share = 0.92
+    # The floor follows the clip's level, so a gain on the file is only a gain on the result.
+    noise_floor: Share = 1e-3
+    fade_seconds: Share = 0.0005
 
-    def length(self, frames: int, sample_rate: int) -> int:
+    def __post_init__(self) -> None:
+        if self.pass_edge >= self.stop_edge:
+            raise ValueError("pass_edge must be under stop_edge")
+
+    @property
+    def filled_rate(self) -> int:
+        """The least sample rate at which a clip has all of the band that is kept."""
+        return round(self.bandwidth * self.sample_rate)
+
+    def length(self, frames: np.ndarray | int, sample_rate: np.ndarray | int) -> np.ndarray:
         """N: the number of samples that a clip has once it is conditioned."""
         resampled = -(-frames * self.sample_rate // sample_rate)
-        return -(-max(resampled, self.shortest) // self.multiple) * self.multiple
+        return -(-np.maximum(resampled, self.shortest) // self.multiple) * self.multiple
 
     def __call__(self, samples: np.ndarray, sample_rate: int) -> np.ndarray:
-        """Mono, at the working rate, extended, band-limited, and on a floor of noise."""
-        length = self.length(len(samples), sample_rate)
+        length = int(self.length(len(samples), sample_rate))
         mono = to_mono(samples)
         peak = max(mono.max(), -mono.min(), _QUIETEST)
         waveform = (mono / peak).astype(np.float32)
@@ -49,10 +53,10 @@ class Conditioner:
             waveform = soxr.resample(np.pad(waveform, (0, spare)), sample_rate, self.sample_rate)
         waveform = np.pad(waveform[:length], (0, max(0, length - len(waveform))), "symmetric")
         # Segments wrap round, so the two ends must meet without a click.
-        fade = _ramp(np.linspace(0, 1, min(int(_FADE_SECONDS * self.sample_rate), length // 2)))
+        fade = _ramp(np.linspace(0, 1, min(int(self.fade_seconds * self.sample_rate), length // 2)))
         waveform[: len(fade)] *= fade
         waveform[length - len(fade) :] *= fade[::-1]
-        response, noise = _band_limit_and_floor(length)
+        response, noise = _band_limit_and_floor(self, length)
         waveform = scipy.fft.irfft(scipy.fft.rfft(waveform) * response, length)
         # Both from what is left, so that what a file held above the band leaves no trace.
         level = max(np.sqrt(waveform @ waveform / length), _QUIETEST / peak, 1e-6)
@@ -65,9 +69,10 @@ def _ramp(position: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _band_limit_and_floor(length: int) -> tuple[np.ndarray, np.ndarray]:
-    frequency = 2 * scipy.fft.rfftfreq(length)
-    response = _ramp((_STOP_EDGE - frequency) / (_STOP_EDGE - _PASS_EDGE))
+def _band_limit_and_floor(conditioner: Conditioner, length: int) -> tuple[np.ndarray, np.ndarray]:
+    frequency = 2 * scipy.fft.rfftfreq(length) / conditioner.bandwidth
+    stop = conditioner.stop_edge
+    response = _ramp((stop - frequency) / (stop - conditioner.pass_edge))
     # RandomState's stream is frozen, so a stored model meets the same noise under any NumPy.
-    noise = np.random.RandomState(0).standard_normal(length) * NOISE_FLOOR
+    noise = np.random.RandomState(0).standard_normal(length) * conditioner.noise_floor
     return response.astype(np.float32), noise.astype(np.float32)

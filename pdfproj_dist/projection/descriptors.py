@@ -4,63 +4,88 @@ An HMM treats all frames alike and forgets their order within a state. These kee
 go: they weight frames by loudness, and measure time from the onset. None depends on gain.
 """
 
+from dataclasses import dataclass
 from functools import cache
+from typing import Annotated
 
 import numpy as np
 import scipy.fft
+from annotated_types import Interval, MinLen
 
+from pdfproj_dist.limits import Count, Positive
 from pdfproj_dist.simd import kernel
 
-_TEXTURE_SCALES = 6
-_ENVELOPE_SIZE = 12
-_PHASES = 8
-# Frames after the onset at which each window begins: fine at the attack, coarse in the decay.
-_DECAY_EDGES = (-6, -2, 0, 1, 2, 4, 7, 12, 20, 36, 64)
-_CONTOUR_FRAMES = np.r_[-4:8, 8:16:2, 16:32:4, 32:96:8]
-_REGISTERS = 4
-_ONSET_NATS = 2.0  # the onset is the first frame this near the loudest
+_Frames = Annotated[tuple[Annotated[int, Interval(ge=-9999, le=9999)], ...], MinLen(2)]
 
 
-def descriptor_sizes(bands: int) -> list[int]:
-    """The length of each family, in the order that `describe` gives them."""
-    envelope, windows = min(bands, _ENVELOPE_SIZE), len(_DECAY_EDGES) - 1
-    return [
-        4 * bands,
-        _TEXTURE_SCALES * (4 * bands - 2),
-        envelope * (2 * envelope + 1),
-        windows * bands,
-        windows * bands,
-        _PHASES * bands,
-        windows * _ripple_transform(bands).shape[1],
-        _REGISTERS * len(_CONTOUR_FRAMES),
-    ]
+@dataclass(frozen=True)
+class Descriptors:
+    """The descriptors' constants. An exponent is that of the power by which frames are weighted."""
 
+    onset_nats: Positive = 2.0  # the onset is the first frame this near the loudest
+    timbre_exponents: tuple[Positive, Positive] = (0.25, 1.0)
+    texture_scales: Annotated[int, Interval(ge=1, le=30)] = 6
+    texture_exponent: Positive = 0.15
+    texture_floor: Positive = 0.05
+    envelope_size: Count = 12
+    motion_lag: Count = 3
+    motion_exponent: Positive = 0.15
+    motion_floor: Positive = 3e-3
+    # Frames after the onset at which each window begins: fine at the attack, coarse in the decay.
+    decay_edges: _Frames = (-6, -2, 0, 1, 2, 4, 7, 12, 20, 36, 64)
+    phases: Count = 8
+    phase_exponent: Positive = 0.3
+    ripple_reach: Count = 3
+    contour_frames: _Frames = (*range(-4, 8), *range(8, 16, 2), 16, 20, 24, 28, *range(32, 96, 8))
+    contour_registers: tuple[Count, ...] = (16, 6, 3)  # each ends at the bands over this
+    contour_root: Positive = 0.25
 
-def describe(cepstra: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Descriptors (clips, values) of clips whose cepstra lie end to end."""
-    log_bands = scipy.fft.idct(cepstra, norm="ortho")
-    ends = counts.cumsum()
-    peaks = np.maximum.reduceat(log_bands.ravel(), (ends - counts) * cepstra.shape[1])
-    log_bands -= np.repeat(peaks, counts)[:, None]
-    power = np.exp(log_bands)
-    levels = np.log(power @ np.ones(cepstra.shape[1], np.float32))
-    out = np.empty((len(counts), sum(descriptor_sizes(cepstra.shape[1]))), np.float32)
-    for row, start, end in zip(out, ends - counts, ends, strict=True):
-        clip, level = log_bands[start:end], levels[start:end] - levels[start:end].max()
-        onset = int(np.argmax(level > -_ONSET_NATS))
-        decay = np.log(_decay(power[start:end], onset) / np.exp(levels[start:end].max()) + 1e-9)
-        families = (
-            _timbre(clip, levels[start:end], level),
-            np.log(_texture(clip, level) + 0.05),
-            _motion(cepstra[start:end], level),
-            decay,
-            decay - decay.mean(axis=0),
-            _course(clip, level),
-            np.sqrt(abs(decay @ _ripple_transform(cepstra.shape[1]))),
-            _contour(power[start:end], onset),
+    def sizes(self, bands: int) -> list[int]:
+        """The length of each family, in the order that `describe` gives them."""
+        envelope, windows = min(bands, self.envelope_size), len(self.decay_edges) - 1
+        return [
+            4 * bands,
+            self.texture_scales * (4 * bands - 2),
+            envelope * (2 * envelope + 1),
+            windows * bands,
+            windows * bands,
+            self.phases * bands,
+            windows * _ripple_transform(bands, self.ripple_reach).shape[1],
+            (len(self.contour_registers) + 1) * len(self.contour_frames),
+        ]
+
+    def describe(self, cepstra: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Descriptors (clips, values) of clips whose cepstra lie end to end."""
+        log_bands, bands = scipy.fft.idct(cepstra, norm="ortho"), cepstra.shape[1]
+        ends = counts.cumsum()
+        peaks = np.maximum.reduceat(log_bands.ravel(), (ends - counts) * bands)
+        log_bands -= np.repeat(peaks, counts)[:, None]
+        powers = np.exp(log_bands)
+        levels = np.log(powers @ np.ones(bands, np.float32))
+        windows, contour = np.array(self.decay_edges), np.array(self.contour_frames)
+        registers = np.r_[0, bands // np.array(self.contour_registers, int) + 1, bands].clip(
+            0, bands
         )
-        np.concatenate([family.ravel() for family in families], out=row)
-    return out
+        motion = self.envelope_size, self.motion_lag, self.motion_exponent, self.motion_floor
+        out = np.empty((len(counts), sum(self.sizes(bands))), np.float32)
+        for row, frames in zip(out, map(slice, ends - counts, ends), strict=True):
+            clip, power, peak = log_bands[frames], powers[frames], levels[frames].max()
+            level = levels[frames] - peak
+            onset = int(np.argmax(level > -self.onset_nats))
+            decay = np.log(_decay(power, onset + windows) / np.exp(peak) + 1e-9)
+            texture = _texture(clip, _emphasis(level, self.texture_exponent), self.texture_scales)
+            families = (
+                _timbre(clip, levels[frames], level, self.timbre_exponents),
+                np.log(texture + self.texture_floor),
+                _motion(cepstra[frames], level, *motion),
+                decay,
+                decay - decay.mean(axis=0),
+                _course(clip, _emphasis(level, self.phase_exponent), self.phases),
+                np.sqrt(abs(decay @ _ripple_transform(bands, self.ripple_reach))),
+                _contour(power, onset + contour, registers, self.contour_root),
+            )
+            np.concatenate([family.ravel() for family in families], out=row)
+        return out
 
 
 @kernel
@@ -71,11 +96,13 @@ def _emphasis(level: np.ndarray, exponent: float) -> np.ndarray:
 
 
 @kernel
-def _timbre(log_bands: np.ndarray, totals: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _timbre(
+    log_bands: np.ndarray, totals: np.ndarray, level: np.ndarray, exponents: tuple[float, float]
+) -> np.ndarray:
     """The mean and deviation of the spectrum's shape, over most of the sound and over its peak."""
     shape = log_bands - totals.reshape(-1, 1)
     out = np.empty((4, shape.shape[1]), np.float32)
-    for i, exponent in enumerate((0.25, 1.0)):
+    for i, exponent in enumerate(exponents):
         weights = _emphasis(level, exponent)
         out[2 * i] = weights @ shape
         out[2 * i + 1] = np.sqrt(weights @ np.square(shape - out[2 * i]))
@@ -83,15 +110,14 @@ def _timbre(log_bands: np.ndarray, totals: np.ndarray, level: np.ndarray) -> np.
 
 
 @kernel
-def _texture(log_bands: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _texture(log_bands: np.ndarray, weights: np.ndarray, scales: int) -> np.ndarray:
     """At time scales an octave apart: each band's rises, falls, and contrast with the next."""
     frames, bands = log_bands.shape
-    weights = _emphasis(level, 0.15)
-    out = np.zeros((_TEXTURE_SCALES, 4 * bands - 2), np.float32)
+    out = np.zeros((scales, 4 * bands - 2), np.float32)
     smooth, smoother = log_bands.copy(), np.empty_like(log_bands)
     change = np.empty(bands, np.float32)
     zero, half = np.float32(0), np.float32(0.5)
-    for scale in range(_TEXTURE_SCALES):
+    for scale in range(scales):
         rises, falls = out[scale], out[scale, bands:]
         sweeps, ridges = out[scale, 2 * bands :], out[scale, 3 * bands - 1 :]
         for t in range(frames):
@@ -111,30 +137,32 @@ def _texture(log_bands: np.ndarray, level: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _motion(cepstra: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _motion(
+    cepstra: np.ndarray, level: np.ndarray, envelope: int, lag: int, exponent: float, floor: float
+) -> np.ndarray:
     """The matrix logarithm of the covariance of the spectral envelope and its change."""
-    frames, size = len(cepstra), min(cepstra.shape[1], _ENVELOPE_SIZE)
-    weights = _emphasis(level, 0.15)
+    frames, size = len(cepstra), min(cepstra.shape[1], envelope)
+    weights = _emphasis(level, exponent)
     joint = np.empty((frames, 2 * size), np.float32)
     for t in range(frames):
-        before = (t - 3) % frames
+        before = (t - lag) % frames
         for j in range(size):
             joint[t, j] = cepstra[t, j]
             joint[t, size + j] = cepstra[t, j] - cepstra[before, j]
     scales = np.sqrt(weights / np.float32(cepstra.shape[1])).reshape(-1, 1)
     joint = (joint - weights @ joint) * scales
     variances, axes = np.linalg.eigh(joint.T @ joint)
-    logarithm = (axes * np.log(np.abs(variances) + np.float32(3e-3))) @ axes.T
+    logarithm = (axes * np.log(np.abs(variances) + np.float32(floor))) @ axes.T
     return np.array([logarithm[i, j] for i in range(2 * size) for j in range(i + 1)])
 
 
 @kernel
-def _decay(power: np.ndarray, onset: int) -> np.ndarray:
+def _decay(power: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Each band's mean power in windows that widen from the onset."""
-    out = np.zeros((len(_DECAY_EDGES) - 1, power.shape[1]), np.float32)
+    out = np.zeros((len(edges) - 1, power.shape[1]), np.float32)
     for window in range(len(out)):
-        first = min(max(onset + _DECAY_EDGES[window], 0), len(power) - 1)
-        last = max(min(onset + _DECAY_EDGES[window + 1], len(power)), first + 1)
+        first = min(max(edges[window], 0), len(power) - 1)
+        last = max(min(edges[window + 1], len(power)), first + 1)
         for t in range(first, last):
             for j in range(power.shape[1]):
                 out[window, j] += power[t, j] / np.float32(last - first)
@@ -142,39 +170,37 @@ def _decay(power: np.ndarray, onset: int) -> np.ndarray:
 
 
 @kernel
-def _course(log_bands: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _course(log_bands: np.ndarray, weights: np.ndarray, phases: int) -> np.ndarray:
     """The spectrum, less its mean, at even steps through the sound's accumulated loudness."""
-    weights = _emphasis(level, 0.3)
-    progress = (weights.cumsum() - weights / 2) * (_PHASES - 1)
-    shares = np.empty((_PHASES, len(weights)), np.float32)
-    for phase in range(_PHASES):
+    progress = (weights.cumsum() - weights / 2) * (phases - 1)
+    shares = np.empty((phases, len(weights)), np.float32)
+    for phase in range(phases):
         nearness = (np.maximum(0, 1 - np.abs(progress - phase)) + 1e-6) * weights
         shares[phase] = nearness / nearness.sum() - weights
     return shares @ log_bands
 
 
 @cache
-def _ripple_transform(bands: int) -> np.ndarray:
+def _ripple_transform(bands: int, reach: int) -> np.ndarray:
     """From log bands to the spacing of their peaks, which a change of tuning hardly moves."""
-    near = abs(np.subtract.outer(np.arange(bands), np.arange(bands))) <= 3
+    near = abs(np.subtract.outer(np.arange(bands), np.arange(bands))) <= reach
     lower, upper = np.split(np.eye(bands) - near / near.sum(axis=0), [bands // 2], axis=1)
     halves = np.fft.rfft(lower * np.hanning(bands // 2)), np.fft.rfft(upper)
     return np.hstack(halves).astype(np.complex64)
 
 
 @kernel
-def _contour(power: np.ndarray, onset: int) -> np.ndarray:
-    """The loudness of four registers around the onset, each relative to its own peak."""
-    frames, bands = power.shape
-    edges = (0, bands // 16 + 1, bands // 6 + 1, bands // 3 + 1, bands)
-    out = np.empty((_REGISTERS, len(_CONTOUR_FRAMES)), np.float32)
+def _contour(power: np.ndarray, moments: np.ndarray, edges: np.ndarray, root: float) -> np.ndarray:
+    """The loudness of each register around the onset, each relative to its own peak."""
+    frames = len(power)
+    out = np.empty((len(edges) - 1, len(moments)), np.float32)
     summed = np.empty(frames, np.float32)
-    for register in range(_REGISTERS):
+    for register in range(len(out)):
         summed[:] = 1e-9
         for t in range(frames):
             for j in range(edges[register], edges[register + 1]):
                 summed[t] += power[t, j]
         peak = summed.max()
-        for i, after in enumerate(_CONTOUR_FRAMES):
-            out[register, i] = (summed[min(max(onset + after, 0), frames - 1)] / peak) ** 0.25
+        for i, t in enumerate(moments):
+            out[register, i] = (summed[min(max(t, 0), frames - 1)] / peak) ** root
     return out

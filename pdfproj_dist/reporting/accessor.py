@@ -83,8 +83,7 @@ class CubeAccessor:
         cube = self._only(subset)
         likelihood, n_samples = _likelihoods(cube)
         alpha, shares = _shares(cube, weights, "weights"), _shares(cube, priors, "priors")
-        with np.errstate(divide="ignore"):  # a prior of 0
-            scores = mixture.mixture_scores(likelihood, n_samples, annealing, alpha, shares)
+        scores = mixture.Mixture(annealing, alpha, shares).scores(likelihood, n_samples)
         coords = {name: c for name, c in cube.coords.items() if "branch" not in c.dims}
         return xr.DataArray(scores, coords, _DIMS[:2], "mixture")
 
@@ -141,7 +140,7 @@ class CubeAccessor:
         _check_annealing(annealing)
         cube, n_samples, truth = self.scored()
         found = list(search_subset(cube, n_samples, truth, annealing))
-        scores = mixture.mixture_scores(cube[..., found], n_samples, annealing)
+        scores = mixture.Mixture(annealing).scores(cube[..., found], n_samples)
         subset = self._cube.branch.values[found].tolist()
         return {"subset": subset, **count_errors(scores.argmax(axis=1), truth), "optimistic": True}
 

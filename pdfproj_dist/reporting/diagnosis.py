@@ -1,17 +1,19 @@
 """What a cube says about single clips and labels: mistakes, and the branches that fit best."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from pdfproj_dist.heads.mixture import mixture_scores, own_likelihoods
-from pdfproj_dist.reporting.accessor import Scored
+from pdfproj_dist.heads.mixture import Mixture, own_likelihoods
+from pdfproj_dist.reporting.accessor import CubeAccessor
 
 # A label is suspect when this share of the branches, each alone, choose one and the same other
 # label as the headline classifier, which, if it gives probabilities, is this sure.
 AGREEMENT, CERTAINTY = 2 / 3, 0.9
+_SLAB_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,24 @@ class Explanation(NamedTuple):
     gaps: np.ndarray  # by branch: nats a sample behind the best
 
 
-def mistakes(cube: xr.Dataset, scored: Scored) -> list[Mistake]:
-    """The headline classifier's, the most confident first."""
-    indices = np.flatnonzero(cube.predicted.values != cube.truth.values)
-    wrong, rows = cube.isel(clip=indices), np.arange(len(indices))
+def slabs(cube: xr.Dataset) -> Iterator[xr.Dataset]:
+    """The cube in parts that are small enough to load."""
+    step = max(1, _SLAB_VALUES // (cube.sizes["label"] * cube.sizes["branch"]))
+    return (cube.isel(clip=slice(i, i + step)).load() for i in range(0, cube.sizes["clip"], step))
+
+
+def mistakes(cube: xr.Dataset) -> list[Mistake]:
+    """The headline classifier's mistakes, the most confident first."""
+    found = (mistake for slab in slabs(cube) for mistake in _mistakes(slab))
+    return sorted(found, key=lambda mistake: -mistake.margin)
+
+
+def _mistakes(cube: xr.Dataset) -> Iterable[Mistake]:
+    wrong = cube.isel(clip=np.flatnonzero(cube.predicted.values != cube.truth.values))
+    if not (rows := np.arange(wrong.sizes["clip"])).size:
+        return ()
     predicted = cube.indexes["label"].get_indexer(wrong.predicted.values)
-    likelihood, n_samples, truth = (array[indices] for array in scored)
+    likelihood, n_samples, truth = CubeAccessor(wrong).scored()
     votes = (likelihood.argmax(axis=1) == predicted[:, None]).sum(axis=1)
     suspect = votes >= AGREEMENT * cube.sizes["branch"]
     if "probability" in cube:
@@ -48,19 +62,21 @@ def mistakes(cube: xr.Dataset, scored: Scored) -> list[Mistake]:
         probability = wrong.probability.values[rows, predicted]
         suspect &= probability >= CERTAINTY
     else:
-        scores = mixture_scores(likelihood, n_samples, cube.attrs["annealing"])
+        scores = Mixture(*map(cube.attrs.get, Mixture._fields)).scores(likelihood, n_samples)
         probability = np.full(len(rows), None)
     margin = scores[rows, predicted] - scores[rows, truth]
     spans = (np.where(np.isnan(at), None, at) for at in (wrong.start.values, wrong.end.values))
     columns = (wrong.path.values, *spans, wrong.truth.values, wrong.predicted.values)
-    found = map(Mistake, *columns, probability, margin, votes, suspect)
-    return sorted(found, key=lambda mistake: -mistake.margin)
+    return map(Mistake, *columns, probability, margin, votes, suspect)
 
 
-def explanations(cube: xr.Dataset, scored: Scored, confusion: np.ndarray) -> list[Explanation]:
+def explanations(cube: xr.Dataset, confusion: np.ndarray) -> list[Explanation]:
     """For each tested label, how likely each branch finds its held-out clips."""
-    totals, branches = own_likelihoods(scored.cube, scored.truth), cube.branch.values
-    samples = np.bincount(scored.truth, scored.n_samples, len(totals))
+    totals, branches = np.zeros((cube.sizes["label"], cube.sizes["branch"])), cube.branch.values
+    samples = np.zeros(len(totals))
+    for likelihood, n_samples, truth in (CubeAccessor(slab).scored() for slab in slabs(cube)):
+        totals += own_likelihoods(likelihood, truth)
+        samples += np.bincount(truth, n_samples, len(totals))
     return [
         Explanation(
             label,

@@ -37,11 +37,13 @@ _TEMPLATES.filters |= {
 
 def report_files(cube: xr.Dataset, summary: dict) -> dict[str, bytes]:
     """The files by their paths in a run's folder."""
-    accessor, labels = CubeAccessor(cube), cube.label.values
-    scored, counts = accessor.scored(), accessor.confusion().values
-    bins = reliability(cube.probability.values, scored.truth) if "probability" in cube else None
+    counts, labels, bins = CubeAccessor(cube).confusion().values, cube.label.values, None
+    if "probability" in cube:
+        slabs = diagnosis.slabs(cube.drop_vars("log_likelihood"))
+        confidence = np.concatenate([slab.probability.values.max(axis=1) for slab in slabs])
+        bins = reliability(confidence, cube.predicted.values == cube.truth.values)
     plots = _plots(summary, bins)
-    mistakes = diagnosis.mistakes(cube, scored)
+    mistakes = diagnosis.mistakes(cube)
     suspects = [each for each in mistakes if each.is_suspect]
     others = [each for each in mistakes if each not in suspects[:_MOST_CLIPS]]
     cells = [(labels[t], labels[p], int(counts[t, p])) for t, p in np.argwhere(counts)]
@@ -55,7 +57,7 @@ def report_files(cube: xr.Dataset, summary: dict) -> dict[str, bytes]:
         part_labels=len(shown),
         part=len(shown) < len(labels) and _matrix(counts, labels, shown, summary["synthetic"]),
         pairs=sorted((c for c in cells if c[0] != c[1]), key=lambda c: -c[2])[:_MOST_PAIRS],
-        explanations=diagnosis.explanations(cube, scored, counts),
+        explanations=diagnosis.explanations(cube, counts),
         suspects=_gallery(suspects),
         suspect_count=len(suspects),
         mistakes=_gallery(others),

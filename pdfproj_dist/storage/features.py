@@ -4,114 +4,98 @@ Tasks fill the arrays a whole chunk at a time. The group's own metadata is writt
 store does not open until it is complete.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import json
+import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import zarr
 
-from pdfproj_dist.errors import RunError
-from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.io.folder import PARTIAL, Folder
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.storage import replacing
-from pdfproj_dist.storage.schema import ZARR_FORMAT, store_files, zarr_store
+from pdfproj_dist.storage.schema import VARIABLES, create_array, store_files, zarr_store
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _SEALS = (".zgroup", ".zmetadata")
+_VALUES = np.dtype("<f4")
 
 
 @dataclass(frozen=True)
-class FeatureArray:
-    store: Folder = field(compare=False)
-    branch: Branch
+class FeatureStore:
+    folder: Folder
+    branches: Sequence[Branch]
     total_samples: int
-    chunk_samples: int
+    chunk_samples: int  # every branch's shift divides it
     key: str  # of the audio and its conditioning
 
     @property
-    def name(self) -> str:
-        return self.branch.name
+    def chunks(self) -> range:
+        return range(-(-self.total_samples // self.chunk_samples))
 
-    def chunk_file(self, chunk: int) -> str:
-        return f"{self.name}/{chunk}.0"
+    def prepare(self) -> set[tuple[Branch, int]]:
+        """Ready the arrays for writing, and return the chunks that they already hold whole."""
+        sizes = self.folder.sizes()
+        stale = [branch for branch in self.branches if self._key_of(branch.name) != self.key]
+        whole = {
+            (branch, chunk)
+            for branch in set(self.branches).difference(stale)
+            for chunk in self.chunks
+            if sizes.get(f"{branch.name}/{chunk}.0")
+            == _VALUES.itemsize * np.prod(self._chunk_shape(branch))
+        }
+        if len(whole) < len(self.branches) * len(self.chunks):
+            self.folder.remove([*reversed(_SEALS), *(f for f in sizes if f.endswith(PARTIAL))])
+        for branch in stale:
+            self.folder.remove([f"{branch.name}/.zattrs", branch.name])
+            create_array(
+                zarr_store(self.folder / branch.name),
+                (f"segment_{branch.segment}", f"feature_{branch.name}"),
+                {"key": self.key},
+                shape=(self.total_samples // branch.shift, branch.dimension),
+                chunks=self._chunk_shape(branch),
+                dtype=_VALUES,
+                compressors=None,  # it saves little here, for three times the time
+            )
+        return whole
 
-    def is_current(self) -> bool:
-        try:
-            self._open("r")
-        except (FileNotFoundError, ValueError, RunError):
-            return False
-        return True
+    def write_chunk(self, branch: Branch, chunk: int, features: np.ndarray) -> None:
+        """Store a chunk as Zarr would: with no compressor, it is just its values."""
+        if spare := self._chunk_shape(branch)[0] - len(features):
+            features = np.pad(features, ((0, spare), (0, 0)), constant_values=np.nan)
+        values = np.ascontiguousarray(features, _VALUES)
+        self.folder.write(f"{branch.name}/{chunk}.0", values.data.cast("B"))
 
-    def create(self) -> None:
-        branch = self.branch
-        self.store.remove([f"{self.name}/.zattrs", self.name])
-        zarr.create_array(
-            zarr_store(self.store / self.name),
-            shape=(self.total_samples // branch.shift, branch.dimension),
-            chunks=(self.chunk_samples // branch.shift, branch.dimension),
-            dtype=np.float32,
-            fill_value=np.nan,
-            compressors=None,  # it saves little here, for three times the time
-            zarr_format=ZARR_FORMAT,
-            attributes={
-                "_ARRAY_DIMENSIONS": [f"segment_{branch.segment}", f"feature_{self.name}"],
-                "key": self.key,
-            },
-        )
+    def seal(self, per_clip: "xr.Dataset") -> None:
+        """Add the variables that describe clips and branches, and make the store open."""
+        metadata = [f"{b.name}/{file}" for b in self.branches for file in (".zarray", ".zattrs")]
+        with store_files(per_clip, {name: self.folder.read(name) for name in metadata}) as files:
+            new = {name: content for name, content in files.items() if name not in metadata}
+            replacing.replace(self.folder, new, _SEALS)
+        self._remove_all_but({name.partition("/")[0] for name in files})
 
-    def write_chunk(self, chunk: int, features: np.ndarray) -> None:
-        first = chunk * self.chunk_samples // self.branch.shift
-        self._open("r+")[first : first + len(features)] = features
+    def remove(self) -> None:
+        """Delete the store, but not any file that a user has put in it."""
+        self.folder.remove([*reversed(_SEALS), ".zattrs"])
+        self._remove_all_but(())
+        if self.folder.is_local:
+            with suppress(OSError):
+                os.rmdir(self.folder.path())
 
-    def read(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The features of ascending clips, given where each starts and its length in samples."""
-        array, ends = self._open("r"), starts + lengths
-        breaks = np.flatnonzero(starts[1:] != ends[:-1])
-        firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
-        shift = self.branch.shift
-        try:
-            runs = [
-                np.asarray(array[a // shift : b // shift])
-                for a, b in zip(firsts, lasts, strict=True)
-            ]
-        except ValueError as error:  # Zarr's word for a chunk of the wrong size
-            self._remove_short_chunks(array)
-            raise self._lost_chunk() from error
-        features = runs[0] if len(runs) == 1 else np.concatenate(runs)
-        if np.isnan(features[:, 0]).any():
-            raise self._lost_chunk()
-        return features
+    def _chunk_shape(self, branch: Branch) -> tuple[int, int]:
+        return self.chunk_samples // branch.shift, branch.dimension
 
-    def _remove_short_chunks(self, array: zarr.Array) -> None:
-        folder, whole = self.store / self.name, np.prod(array.chunks) * array.dtype.itemsize
-        sizes = folder.sizes().items()
-        folder.remove({name for name, size in sizes if name.endswith(".0") and size != whole})
+    def _key_of(self, name: str) -> str | None:
+        """The key of a branch's array, or None for anything else."""
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            self.folder.read(f"{name}/.zarray")
+            return json.loads(self.folder.read(f"{name}/.zattrs"))["key"]
+        return None
 
-    def _lost_chunk(self) -> RunError:
-        return RunError(
-            f"{self.store.location}: a chunk of {self.name} is missing or damaged. "
-            "Run the same command again to recompute it."
-        )
-
-    def _open(self, mode: str) -> zarr.Array:
-        store = zarr_store(self.store / self.name)
-        array = zarr.open_array(store, mode=mode, zarr_format=ZARR_FORMAT)
-        if array.attrs.get("key") != self.key:  # a task that outlived its run
-            raise RunError(f"{self.store.location}: another job has taken over this folder.")
-        return array
-
-
-def unseal(store: Folder) -> None:
-    store.remove(reversed(_SEALS))
-
-
-def seal(store: Folder, arrays: Sequence[FeatureArray], per_clip: "xr.Dataset") -> None:
-    """Add the variables that describe clips and branches, and make the store open."""
-    metadata = [f"{array.name}/{file}" for array in arrays for file in (".zarray", ".zattrs")]
-    with store_files(per_clip, {name: store.read(name) for name in metadata}) as files:
-        new = {name: content for name, content in files.items() if name not in metadata}
-        replacing.replace(store, new, _SEALS)
-    store.remove(set(store.names()) - {name.partition("/")[0] for name in files})
+    def _remove_all_but(self, kept: Collection[str]) -> None:
+        others = set(self.folder.names()).difference(kept)
+        self.folder.remove({name for name in others if name in VARIABLES or self._key_of(name)})

@@ -34,7 +34,6 @@ FEATURES = "features.zarr"
 FIGURES = "figures"
 MODEL = "model"
 REPLACED = "replaced"  # earlier results, in subfolders numbered from 1
-WORK = "work"
 # The subfolders that a run replaces whole, and the entries that it writes in each.
 _OWN_FILES = {
     CUBE: r"\w+",
@@ -59,7 +58,6 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
             try:
                 run_id(folder)
                 _settle(folder)
-                _remove_torn_files(folder)
                 earlier = replaced_results(folder)
                 yield confirm
             except BaseException:
@@ -83,14 +81,6 @@ def _settle(folder: Folder) -> None:
     """Install the results that killed tasks had staged, but not the features' stale metadata."""
     replacing.settle(folder, _SEALS)
     (folder / FEATURES).remove((folder / FEATURES).staged())
-
-
-def _remove_torn_files(folder: Folder) -> None:
-    """Pieces and chunks are not flushed to a local disk, so a power cut can leave them empty."""
-    if folder.is_local:
-        for part in (folder / WORK, folder / FEATURES):
-            sizes = {}.items() if os.path.islink(part.path()) else part.sizes().items()
-            part.remove(name for name, size in sizes if not size or name.endswith(PARTIAL))
 
 
 def _is_lock(name: str) -> bool:

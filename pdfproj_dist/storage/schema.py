@@ -1,7 +1,8 @@
 """Every variable of the two Zarr stores, declared once."""
 
+import math
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
@@ -12,12 +13,13 @@ from pdfproj_dist.io.folder import SYSTEM_OPTIONS, Folder
 
 if TYPE_CHECKING:
     import xarray as xr
+    import zarr
     from zarr.abc.store import Store
 
 STORE_FORMAT = 1
 # The one Zarr format that xarray opens with no options and no warning.
 ZARR_FORMAT: Final = 2
-_CHUNK_VALUES = 1 << 18
+_CHUNK_VALUES, _CHUNKS_AT_ONCE = 1 << 18, 16
 
 
 class Variable(NamedTuple):
@@ -74,23 +76,45 @@ def zarr_store(folder: Folder) -> "Store":
     return FsspecStore.from_url(folder.location, SYSTEM_OPTIONS)
 
 
+def create_array(
+    store: "Store | Path", dims: tuple[str, ...], attributes: Mapping[str, Any], **layout: Any
+) -> "zarr.Array":
+    """An empty array of floats that xarray can open. What is never written reads as NaN."""
+    import zarr
+
+    described = {"_ARRAY_DIMENSIONS": list(dims), **attributes}
+    return zarr.create_array(
+        store, fill_value=np.nan, zarr_format=ZARR_FORMAT, attributes=described, **layout
+    )
+
+
 @contextmanager
 def store_files(
-    dataset: "xr.Dataset", beside: Mapping[str, bytes] | None = None
+    dataset: "xr.Dataset",
+    beside: Mapping[str, bytes] | None = None,
+    streamed: Mapping[str, Callable[[slice], np.ndarray]] | None = None,
 ) -> Iterator[dict[str, Path]]:
-    """A Zarr store's files by name, on local disk so that a large cube is not in memory twice.
+    """A Zarr store's files by name, in a temporary folder.
 
-    `beside` is the metadata of arrays that are written separately.
+    `beside` is the metadata of arrays that are written separately. `streamed` variables are too
+    large to hold, and each has a function that gives some clips' values.
     """
     import zarr
 
-    encoding = {}
-    for name, array in dataset.data_vars.items():
-        rows = max(1, _CHUNK_VALUES * len(array) // array.size)
-        encoding[name] = {"chunks": (min(rows, len(array)), *array.shape[1:])}
+    def chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return min(max(1, _CHUNK_VALUES // math.prod(shape[1:])), shape[0]), *shape[1:]
+
+    encoding = {name: {"chunks": chunks(array.shape)} for name, array in dataset.data_vars.items()}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         dataset.to_zarr(root, zarr_format=ZARR_FORMAT, consolidated=False, encoding=encoding)
+        for name, read in (streamed or {}).items():
+            dims, dtype, meaning, _ = VARIABLES[name]
+            shape = tuple(dataset.sizes[dim] for dim in dims)
+            layout = {"shape": shape, "chunks": chunks(shape), "dtype": dtype}
+            array = create_array(root / name, dims, {"long_name": meaning}, **layout)
+            for first in range(0, shape[0], step := _CHUNKS_AT_ONCE * array.chunks[0]):
+                array[first : first + step] = read(slice(first, first + step))
         for name, content in (beside or {}).items():
             (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_bytes(content)

@@ -1,143 +1,144 @@
-"""From a job and what its audio turns out to be, to everything that the graph needs."""
+"""The plan: a clip table, a design and folds, from which any process can lay out the same steps."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from pdfproj_dist import limits
-from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.inspection import ClipFacts
+from pdfproj_dist.data.splits import TESTED, CrossValidation
+from pdfproj_dist.data.survey import Facts
+from pdfproj_dist.data.table import ClipTable
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.heads.baseline import MOST_BINS
-from pdfproj_dist.heads.validation import UNSCORED, Schedule, storage_order
 from pdfproj_dist.model.design import Design
-from pdfproj_dist.model.presets import PRESETS
-from pdfproj_dist.projection.conditioning import working_rate
-from pdfproj_dist.workflow.folds import assign_folds
-from pdfproj_dist.workflow.job import Job
+from pdfproj_dist.model.model import Label
+from pdfproj_dist.model.settings import Settings
+from pdfproj_dist.projection.conditioning import Conditioner
+from pdfproj_dist.workflow.blocks import Blocks, Selection, lay_out
+
+# Codecs for listening cut at 15 or 16 kHz, which is above the band limit of this rate.
+_LOSSY_RATE, _HIGHEST_LISTENING_RATE = 32_000, 48_000
+_ODD_SHARE = 0.1  # of a label's clips
+# A ridge is fitted on shards of about this many clips and their weights are averaged, so time is
+# linear in the clips and no matrix is much larger than this squared.
+SHARD_CLIPS = 3072
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Arrays over clips are in storage order."""
-
-    job: Job  # with every default filled in
+    settings: Settings
     design: Design
-    labels: tuple[str, ...]
-    clips: tuple[Clip, ...]
-    digests: np.ndarray
-    truth: np.ndarray
-    fold: np.ndarray
-    n_samples: np.ndarray
-    position: np.ndarray  # each clip's place in the source
-    shard_edges: np.ndarray
-    schedule: Schedule
-    formats: dict[str, int]  # clips of each rate and channel count
-    notes: tuple[str, ...]
-    is_synthetic: bool
+    labels: tuple[Label, ...]
+    table: ClipTable
+    edges: np.ndarray  # of the table's blocks
+    folds: CrossValidation
 
     @cached_property
-    def starts(self) -> np.ndarray:
-        """Each clip's first sample, were all clips end to end."""
-        return self.n_samples.cumsum() - self.n_samples
+    def n_samples(self) -> np.ndarray:
+        """Each clip's N."""
+        return self.design.conditioner.length(self.table.frames, self.table.sample_rate)
+
+    @property
+    def blocks(self) -> list[slice]:
+        return [slice(*edges) for edges in pairwise(self.edges.tolist())]
+
+    def fold_name(self, fit: int) -> str:
+        return str(self.table.fold[np.argmax(self.folds.roles[fit] == TESTED)])
+
+    def select(self, clips: np.ndarray) -> Selection:
+        return Selection(self.edges, clips)
+
+    def ordered(self, marked: np.ndarray) -> np.ndarray:
+        """The marked rows by label and audio, an order that no layout of blocks changes."""
+        return self._order[marked[self._order]]
+
+    def sample(self, marked: np.ndarray, size: int, least: int = 0) -> np.ndarray:
+        """About `size` of the marked rows, picked by their audio, with `least` of each label."""
+        rows = self.ordered(marked)
+        if len(rows) <= size:
+            return rows
+        return self._window(rows, 0, np.partition(self.table.draw[rows], size)[size], least)
+
+    def shards(self, marked: np.ndarray) -> list[np.ndarray]:
+        """The marked rows in even samples. A rare label's clips recur, so no shard lacks it."""
+        rows, count = self.ordered(marked), -(-self.folds.training(-1).sum() // SHARD_CLIPS)
+        least = max(3, SHARD_CLIPS // (4 * len(self.labels)))
+        return [self._window(rows, n / count, (n + 1) / count, least) for n in range(count)]
+
+    def _window(self, rows: np.ndarray, low: float, high: float, least: int) -> np.ndarray:
+        """The rows whose draw lies in a range, and those next after it for a label with too few."""
+        keys, labels = self.table.label[rows] + self.table.draw[rows], np.arange(len(self.labels))
+        bounds = keys.searchsorted(labels + np.array([[0], [low], [high], [1]]))
+        taken = (
+            begin
+            + (first - begin + np.arange(max(last - first, min(least, end - begin))))
+            % (end - begin)
+            for begin, first, last, end in bounds.T.tolist()
+            if end > begin
+        )
+        return rows[np.sort(np.concatenate(list(taken)))]
 
     @cached_property
-    def tested(self) -> np.ndarray:
-        return np.any([fit.tested for fit in self.schedule.fits], axis=0)
+    def _order(self) -> np.ndarray:
+        return _canonical_order(self.table)
 
-    def storage_bytes(self) -> tuple[int, int]:
-        """About how much the features take, and how much everything else does."""
-        design, clips, labels = self.design, len(self.clips), len(self.labels)
-        values = sum(branch.dimension / branch.shift for branch in design.branches)
-        entries = sum(view.whitener_entries for view in design.views)
-        models = 4 * entries * design.recipe.states * labels * (2 * len(self.schedule.sets) + 2)
-        scored = sum((fit.scorer != UNSCORED).sum() for fit in self.schedule.fits)
-        scores = 8 * (scored + clips) * labels * len(design.views)
-        spectra = 2 * clips * min(np.median(self.n_samples) / 2, MOST_BINS)
-        layout, fits = design.layout, len(self.schedule.fits)
-        statistics = 2 * clips * (sum(layout.descriptors) + fits * sum(layout.states))
-        rest = models + scores + spectra + design.fused * statistics
-        return int(4 * values * self.n_samples.sum()), int(rest)
+
+def _canonical_order(table: ClipTable) -> np.ndarray:
+    return np.lexsort((table.position, table.fold, table.digest, table.label))
 
 
 def make_plan(
-    job: Job,
-    clips: Sequence[Clip],
-    facts: Sequence[ClipFacts],
-    notes: Sequence[str],
-    is_synthetic: bool,
+    settings: Settings,
+    table: ClipTable,
+    facts: Sequence[Facts],
+    labels: Sequence[Label],
+    sample_rate: int | None = None,
+    earlier: Callable[[Conditioner], Iterable[Blocks]] = lambda conditioner: (),
 ) -> Plan:
-    digests = np.array([each.digest for each in facts])
-    folds = assign_folds(clips, digests.tolist(), job.folds, job.seed)
-    labels = sorted({clip.label for clip in clips})
-    index_of = {label: index for index, label in enumerate(labels)}
-    truth = np.array([index_of[clip.label] for clip in clips])
-    rate = _sample_rate(job, clips, facts)
-    typical_seconds = float(np.median([each.frames / each.sample_rate for each in facts]))
-    design = job.design(rate, typical_seconds, labels, (each.sample_rate for each in facts))
-    _refuse_idle_preset(job, design, typical_seconds)
-    if (cells := len(clips) * len(labels) * len(design.views)) > limits.MAX_CUBE_VALUES:
+    """Plan the training on a source's table. `earlier` gives the blocks that a cache holds."""
+    rate = sample_rate or working_rate(facts, table.label)
+    design = settings.design(
+        rate,
+        typical_seconds(table),
+        [str(label) for label in labels],
+        table.sample_rate[table.trains].tolist(),
+        min(1.0, working_rate(facts, table.label, by_codec=False) / rate),
+    )
+    if (cells := len(table) * len(labels) * len(design.views)) > limits.MAX_CUBE_VALUES:
         raise InputError(
             f"Clips × labels × branches is {cells:,}, over the limit of "
             f"{limits.MAX_CUBE_VALUES:,}. Use fewer of one of them."
         )
-    order, shard_edges = storage_order(truth, folds.fold, digests)
-    n_samples = [design.conditioner.length(each.frames, each.sample_rate) for each in facts]
-    formats = Counter(
-        f"{each.sample_rate} Hz, {each.channels} ch{', lossy' * each.lossy}" for each in facts
+    table = table.take(_canonical_order(table))
+    n_samples = design.conditioner.length(table.frames, table.sample_rate)
+    order, edges = lay_out(table.digest, n_samples, earlier(design.conditioner))
+    table = table.take(order)
+    folds = CrossValidation.of(table, design.fused, settings.seed)
+    return Plan(settings, design, tuple(labels), table, edges, folds)
+
+
+def typical_seconds(table: ClipTable) -> float:
+    """The median length of the training clips."""
+    return float(np.median((table.frames / table.sample_rate)[table.trains]))
+
+
+def working_rate(facts: Sequence[Facts], truth: np.ndarray, by_codec: bool = True) -> int:
+    """The highest rate at which no label has an empty band that would give it away.
+
+    A few odd files do not count, and no files lower the rate so far that a label's sound is lost.
+    """
+    rates = np.array([each.sample_rate for each in facts])
+    is_cut = np.array([each.lossy and by_codec for each in facts]) & (
+        rates <= _HIGHEST_LISTENING_RATE
     )
-    if resampled := sum(each.sample_rate != rate for each in facts):
-        notes = [*notes, f"{resampled:,} of {len(clips):,} clips are resampled to {rate} Hz."]
-    if several := sum(each.channels > 1 for each in facts):
-        notes = [*notes, f"{several:,} clips have several channels; each one's loudest is used."]
-    return Plan(
-        job.filled_in(design).model_copy(update={"sample_rate": rate}),
-        design,
-        tuple(labels),
-        tuple(clips[index] for index in order),
-        digests[order],
-        truth[order],
-        folds.fold[order],
-        np.array(n_samples)[order],
-        order,
-        shard_edges,
-        Schedule.of(
-            truth[order],
-            folds.fold[order],
-            folds.tested[order],
-            folds.unit[order],
-            nested=design.fused,
-            seed=job.seed,
-        ),
-        dict(sorted(formats.items())),
-        (*notes, *folds.notes),
-        is_synthetic,
-    )
-
-
-def _refuse_idle_preset(job: Job, design: Design, typical_seconds: float) -> None:
-    """A stored job has its preset's defaults written out, and they would outrank a new one."""
-    chosen = design.views, design.recipe, design.rule.method
-    for name, other in PRESETS.items():
-        views = other.table(design.sample_rate, typical_seconds).views
-        if name != job.preset and (views, other.recipe, other.method) == chosen:
-            raise InputError(
-                f"preset = {job.preset!r} would change nothing, as the job spells out the {name!r} "
-                "preset. Remove its [hmm], [[branches]] and decision.method, or name that preset."
-            )
-
-
-def _sample_rate(job: Job, clips: Sequence[Clip], facts: Sequence[ClipFacts]) -> int:
-    rates = [each.sample_rate for each in facts]
-    if job.sample_rate is None:
-        return working_rate(rates, any(each.lossy for each in facts))
-    if job.sample_rate > min(rates) and len(set(rates)) > 1:
-        raise InputError(
-            f"sample_rate = {job.sample_rate} is above the {min(rates)} Hz of "
-            f"{clips[int(np.argmin(rates))].path}, whose empty top band would give its label "
-            "away. Lower it, or remove the key."
-        )
-    return job.sample_rate
+    filled = np.where(is_cut, np.minimum(rates, _LOSSY_RATE), rates)
+    needed = 2 * np.array([each.low_edge for each in facts]) / Conditioner.pass_edge
+    ceilings, floors = [], []
+    for own in np.split(np.argsort(truth), np.bincount(truth).cumsum()[:-1]):
+        odd = min(max(1, int(_ODD_SHARE * len(own))), len(own) - 1)
+        ceilings.append(np.sort(filled[own])[odd])
+        floors.append(np.median(np.minimum(needed[own], rates[own])))
+    choices = np.union1d(filled, rates)
+    return int(choices[choices >= max(min(ceilings), *floors)][0])

@@ -12,11 +12,11 @@ from pdfproj_dist import simd
 from pdfproj_dist.heads.search import search_subset
 from pdfproj_dist.hmm.forward import forward
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.model.fitting import fit_model
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage.lock import locked
+from pdfproj_dist.workflow.train import train_in_memory
 
 logger = logging.getLogger("pdfproj")
 
@@ -44,6 +44,6 @@ def use_every_kernel() -> None:
     random, rate, labels = np.random.default_rng(0), 8000, ["a", "b"]
     sounds = [(random.standard_normal((2400, 1), np.float32), rate) for _ in range(6)]
     truth = np.arange(len(sounds)) % len(labels)
-    model = fit_model(Settings().design(rate, 0.3, labels), sounds, truth, labels)
+    model = train_in_memory(Settings(), sounds, truth, labels)
     search_subset(model.log_likelihood(sounds), np.ones(len(sounds)), truth, 0.0)
     Branch("lfcc", 12, 2).project(np.ones((1, 12)), rate)  # the one caller with float64 segments

@@ -4,7 +4,7 @@ import soxr
 from scipy.signal import lfilter
 
 from pdfproj_dist.projection.branch import Branch, project_clips
-from pdfproj_dist.projection.conditioning import Conditioner, working_rate
+from pdfproj_dist.projection.conditioning import Conditioner
 
 CONDITION = Conditioner(32000, multiple=768, shortest=2304)
 SOUND = 0.1 * lfilter([1], [1, -0.5], np.random.default_rng(0).standard_normal(9000))
@@ -48,7 +48,7 @@ def test_the_length_is_known_beforehand(frames, rate):
     assert np.isfinite(waveform).all()
 
 
-def test_the_working_rate_empties_no_clips_band():
-    assert working_rate([96000, 44100, 48000], any_lossy=False) == 44100
-    assert working_rate([44100, 48000], any_lossy=True) == 32000
-    assert working_rate([8000, 48000], any_lossy=True) == 8000
+def test_a_band_that_training_lacked_is_removed_from_every_clip():
+    narrow = Conditioner(32000, multiple=768, shortest=2304, bandwidth=0.25)
+    whole, low = narrow(SOUND, 32000), narrow(soxr.resample(SOUND, 32000, 8000), 8000)
+    assert np.corrcoef(whole, low)[0, 1] > 0.999

@@ -9,8 +9,8 @@ import pytest
 import soundfile
 
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.inspection import digest, header_problems, inspect_clips
 from pdfproj_dist.data.sources import find_audio
+from pdfproj_dist.data.survey import digest, header_problems, inspect_clips
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.decoding import CutShortError, decode, read_header, stream
 from pdfproj_dist.io.waveforms import check_waveform

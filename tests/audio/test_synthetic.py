@@ -1,5 +1,5 @@
-from pdfproj_dist.data.inspection import inspect_clips
 from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.data.survey import inspect_clips
 from pdfproj_dist.data.synthetic import write_demo_set
 
 

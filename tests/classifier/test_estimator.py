@@ -1,3 +1,4 @@
+import doctest
 import hashlib
 import json
 import pickle
@@ -11,13 +12,20 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from pdfproj_dist import Branch, InputError, MixtureClassifier, load_model
+from pdfproj_dist import Branch, InputError, MixtureClassifier, estimator, load_model
 
 RATE = 32000
 SMALL = {"sample_rate": RATE, "branches": [Branch("mfcc", 384, 24)]}
@@ -118,8 +126,57 @@ def test_it_works_in_scikit_learns_tools(clips):
     assert copy.predict(waveforms[:1]).tolist() == [0]
 
 
+def test_the_docstrings_example_runs():
+    assert doctest.testmod(estimator) == (0, 4)
+
+
+@pytest.mark.parametrize("method", ["fusion", "mixture"])
+def test_priors_that_are_set_after_fitting_count_and_predicting_changes_nothing(clips, method):
+    waveforms, labels = clips
+    priors = dict(zip(np.unique(labels), [1e9, 1, 1, 1], strict=True))
+    late = MixtureClassifier(**SMALL, method=method).fit(waveforms[2:], labels[2:])
+    early = clone(late).set_params(priors=priors).fit(waveforms[2:], labels[2:])
+    before = late.predict_proba(waveforms[-3:])
+    model = late.set_params(priors=priors, false_alarm_rate=0.2).model_
+    after = late.predict_proba(waveforms[-3:])
+    np.testing.assert_allclose(after, early.predict_proba(waveforms[-3:]), rtol=1e-6)
+    assert (after[:, 0] > 2 * before[:, 0]).all()
+    assert late.model_ is model
+
+
+def test_priors_work_in_cross_val_predict(clips):
+    waveforms, labels = clips
+    classifier = MixtureClassifier(
+        **SMALL, priors=dict(zip(labels[::-9], [1, 1, 1e40, 1], strict=True))
+    )
+    probability = cross_val_predict(classifier, waveforms, labels, cv=2, method="predict_proba")
+    assert (np.unique(labels)[probability.argmax(axis=1)] == labels[-19]).all()
+
+
+def test_groups_are_routed_to_fit(clips):
+    (waveforms, labels), groups = clips, np.arange(36) % 9 // 2
+    options = {"cv": GroupKFold(2), "return_estimator": True, "return_indices": True}
+    with config_context(enable_metadata_routing=True):
+        found = cross_validate(
+            MixtureClassifier(**SMALL), *clips, params={"groups": groups}, **options
+        )
+    rows = found["indices"]["train"][0]
+    routed, grouped, plain = (
+        each.model_.head.calibration.weights
+        for each in (
+            found["estimator"][0],
+            MixtureClassifier(**SMALL).fit(
+                [waveforms[i] for i in rows], labels[rows], groups[rows]
+            ),
+            MixtureClassifier(**SMALL).fit([waveforms[i] for i in rows], labels[rows]),
+        )
+    )
+    assert routed.tolist() == grouped.tolist() != plain.tolist()
+
+
 def test_a_loaded_model_refits_to_the_same_design(fitted, reloaded, clips):
     waveforms, labels = clips
+    assert reloaded.get_params() == fitted.get_params()
     assert clone(reloaded).fit(waveforms[1::2], labels[1::2]).model_.design == fitted.model_.design
 
 
@@ -172,8 +229,10 @@ def test_bad_use_is_named(clips):
         MixtureClassifier(RATE).fit([[np.nan], [], *waveforms[2:]], labels)
 
 
-def with_pickle(folder):
-    np.savez(folder / "arrays.npz", lengths=np.array([print], object))
+def with_arrays(folder, save=np.savez, **changed):
+    with np.load(folder / "arrays.npz") as stored:
+        arrays = dict(stored)
+    save(folder / "arrays.npz", **arrays | {k.replace("__", "."): v for k, v in changed.items()})
     checksum = hashlib.sha256((folder / "arrays.npz").read_bytes()).hexdigest()
     edit(folder, lambda model: model.update(arrays_sha256=checksum))
 
@@ -192,7 +251,12 @@ def edit(folder, change):
         (lambda folder: (folder / "arrays.npz").unlink(), "not found"),
         (lambda folder: edit(folder, lambda model: model["labels"].pop()), "damaged"),
         (lambda folder: edit(folder, lambda model: model.update(format=99)), "Upgrade"),
-        (with_pickle, "allow_pickle=False"),
+        (lambda folder: edit(folder, lambda model: model.update(format="2")), "no format"),
+        (lambda folder: with_arrays(folder, more=np.array([print], object)), "allow_pickle=False"),
+        (lambda folder: with_arrays(folder, np.savez_compressed, more=np.zeros(10**6)), "unpacks"),
+        (lambda folder: with_arrays(folder, novelty__quantiles=np.array([np.nan])), "not finite"),
+        (lambda folder: with_arrays(folder, calibration__weights=np.ones(99)), "disagree"),
+        (lambda folder: with_arrays(folder, statistics__lengths=np.full(4, 1e15)), "impossible"),
     ],
 )
 def test_a_damaged_or_later_model_is_refused(fitted, tmp_path, damage, message):
@@ -200,6 +264,46 @@ def test_a_damaged_or_later_model_is_refused(fitted, tmp_path, damage, message):
     damage(tmp_path)
     with pytest.raises(InputError, match=message):
         load_model(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("conditioner.sample_rate", 0),
+        ("conditioner.multiple", 10**12),
+        ("conditioner.noise_floor", -1),
+        ("false_alarm_rate", 7),
+        ("clip_rates", [-1]),
+        ("rule.annealing", float("nan")),
+        ("rule.priors", [1, 1]),
+        ("rule.priors", [1, 1, 1, -1]),
+        ("rule.weights", [0]),
+        ("recipe.states", 0),
+        ("descriptors.texture_scales", 10**9),
+        ("lag", -5),
+        ("views", []),
+    ],
+)
+def test_a_model_with_an_impossible_value_is_refused(fitted, tmp_path, path, value):
+    def change(model):
+        *tables, key = ["design", *path.split(".")]
+        for table in tables:
+            model = model[table]
+        assert key in model
+        model[key] = value
+
+    fitted.save(tmp_path)
+    edit(tmp_path, change)
+    with pytest.raises(InputError, match="damaged"):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["model.json", "arrays.npz"])
+def test_saving_leaves_another_tools_model_alone(fitted, tmp_path, name):
+    (tmp_path / name).write_text('{"format": "layers-model"}')
+    with pytest.raises(InputError, match="something other"):
+        fitted.save(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"format": "layers-model"}']
 
 
 def test_saving_overwrites_nothing_else(fitted, tmp_path):

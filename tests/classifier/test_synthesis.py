@@ -6,8 +6,7 @@ from classifier.demo_sounds import LABELS, classifier, clips
 from benchmarks import uses
 from pdfproj_dist import Branch, MixtureClassifier
 from pdfproj_dist.cli import main
-from pdfproj_dist.model.shaping import shaped_noise
-from pdfproj_dist.projection.segmentation import cut_segments
+from pdfproj_dist.projection.segmentation import cut_segments, shaped_noise
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

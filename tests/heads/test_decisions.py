@@ -6,12 +6,15 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge as ReferenceRidge
 
-from pdfproj_dist.heads import calibration, metrics, mixture, ridge
-from pdfproj_dist.heads.evidence import Evidence
-from pdfproj_dist.heads.rules import Calibration, Rule
+from pdfproj_dist.heads import calibration, fusion, metrics, mixture
+from pdfproj_dist.heads.baselines import fit_svm
+from pdfproj_dist.heads.head import Calibration, Evidence, Rule
+from pdfproj_dist.heads.mixture import Mixture
 from pdfproj_dist.heads.search import learn_weights, search_subset
-from pdfproj_dist.heads.validation import UNSCORED, Schedule, storage_order
-from pdfproj_dist.projection.descriptors import describe, descriptor_sizes
+
+
+def calibration_error(probability, truth):
+    return metrics.calibration_error(probability.max(axis=1), probability.argmax(axis=1) == truth)
 
 
 def made_up_cube(clips=150, labels=4, branches=6, seed=0, strength=1.0):
@@ -27,13 +30,11 @@ def test_equations_3_4_and_6():
     cube, n, truth = made_up_cube()
     alpha, priors = np.arange(1, 7) / 21, np.array([0.1, 0.2, 0.3, 0.4])
     annealed = logsumexp(cube / (n * np.exp(-2))[:, None, None], axis=2, b=alpha) + np.log(priors)
-    np.testing.assert_allclose(mixture.mixture_scores(cube, n, -2, alpha, priors), annealed)
-    np.testing.assert_allclose(mixture.mixture_scores(cube, n, None), logsumexp(cube, 2, 1 / 6))
+    np.testing.assert_allclose(Mixture(-2, alpha, priors).scores(cube, n), annealed)
+    np.testing.assert_allclose(Mixture(None).scores(cube, n), logsumexp(cube, 2, 1 / 6))
     own = [cube[truth == label, label].sum(axis=0).argmax() for label in range(4)]
     weights = mixture.class_specific_weights(cube, truth)
-    np.testing.assert_allclose(
-        mixture.mixture_scores(cube, n, None, weights), cube[:, range(4), own]
-    )
+    np.testing.assert_allclose(Mixture(None, weights).scores(cube, n), cube[:, range(4), own])
 
 
 def errors_of(subset, cube, n, truth, annealing):
@@ -74,8 +75,8 @@ def test_stacking_calibrates_and_ignores_noise():
     experts = np.stack([random.standard_normal(logits.shape), 10 * logits], axis=2)
     weights = calibration.stack(experts, truth)
     np.testing.assert_allclose(weights, [0, 0.1], atol=0.02)
-    assert metrics.calibration_error(softmax(experts @ weights, axis=1), truth) < 0.03
-    assert metrics.calibration_error(softmax(10 * logits, axis=1), truth) > 0.2
+    assert calibration_error(softmax(experts @ weights, axis=1), truth) < 0.03
+    assert calibration_error(softmax(10 * logits, axis=1), truth) > 0.2
 
 
 def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
@@ -84,9 +85,12 @@ def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
     truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     cube = random.standard_normal((*logits.shape, 2))
     evidence, rule = Evidence(cube, np.ones(len(truth)), logits[..., None] / 50), Rule("fusion")
-    assert len(calibration.affordable(*logits.shape)) < labels
-    probability = Calibration.fit(rule, evidence, truth).probabilities(rule, evidence)
-    assert metrics.calibration_error(probability, truth) < 0.05
+    size = calibration.sample_size(labels)
+    assert size < labels
+    few = evidence.take(np.arange(size))
+    fitted = Calibration.fit(rule, few, truth[:size], np.ones(labels), held_out=True)
+    probability = fitted.probabilities(rule, evidence)
+    assert calibration_error(probability, truth) < 0.05
 
 
 @pytest.mark.parametrize(("errors", "clips"), [(0, 300), (7, 50), (50, 50)])
@@ -97,10 +101,14 @@ def test_the_interval_is_wilsons(errors, clips):
 
 def test_ridge_matches_scikit_learn():
     random = np.random.default_rng(0)
-    truth, parts, layout = np.arange(90) % 3, np.arange(90) // 30, ridge.Layout((20, 30), (40,))
+    truth, parts, layout = np.arange(90) % 3, np.arange(90) // 30, fusion.Layout((20, 30), (40,))
     rows = (random.standard_normal((90, 90)) + random.standard_normal((3, 90))[truth]).astype("f")
     centre = rows.mean(axis=0)
-    weights, held_out = ridge.fit_shard(rows.copy(), layout, centre, truth, 3, parts)
+    normalised = layout.normalise(rows.copy(), centre)
+    weights, held_out = fusion.fit_ridge(normalised, layout, truth, 3, parts)
+    others = normalised[::-2], parts[::-2]
+    _, of_others = fusion.fit_ridge(normalised, layout, truth, 3, parts, others)
+    np.testing.assert_allclose(of_others, held_out[::-2], atol=1e-5)
 
     blocks = np.split(rows - centre, [20, 50], axis=1)[:2]
     unit = np.hstack([each / np.linalg.norm(each, axis=1)[:, None] for each in blocks]) / 2**0.5
@@ -110,43 +118,31 @@ def test_ridge_matches_scikit_learn():
         model = ReferenceRidge(penalty, fit_intercept=False)
         return model.fit(unit[training], targets[training]).predict(unit)
 
-    outputs = ridge.Ridge(centre, weights).outputs(rows.copy(), layout)[..., 1]
+    outputs = fusion.Ridge(centre, weights).outputs(rows.copy(), layout)[..., 1]
     penalty = min((0.03, 0.3, 1.5), key=lambda p: abs(reference(p, parts >= 0) - outputs).max())
     np.testing.assert_allclose(outputs, reference(penalty, parts >= 0), atol=1e-4)
     np.testing.assert_allclose(held_out[:30, :, 1], reference(penalty, parts > 0)[:30], atol=1e-4)
 
 
-def test_descriptors_ignore_gain_and_other_clips():
-    cepstra = np.random.default_rng(0).standard_normal((103, 16)).astype(np.float32)
-    together = describe(cepstra, np.array([3, 100]))
-    louder = cepstra[3:] + np.eye(16, dtype=np.float32)[0] * 30
-    assert together.shape == (2, sum(descriptor_sizes(16)))
-    np.testing.assert_allclose(describe(louder, np.array([100]))[0], together[1], atol=2e-3)
+def test_an_expert_that_ties_all_labels_gets_no_weight():
+    experts = np.zeros((20, 2, 2))
+    experts[..., 1] = np.random.default_rng(0).standard_normal((20, 2))
+    assert calibration.stack(experts, np.arange(20) % 2)[0] == 0
 
 
-@pytest.mark.parametrize("folds", [2, 3, 6, 8])
-def test_no_model_scores_a_clip_or_group_that_it_trained_on(folds):
-    unit = np.arange(240) // 5
-    truth, fold = np.arange(240) % 5, unit % folds
-    schedule = Schedule.of(truth, fold, np.ones(240, bool), unit, nested=True, seed=0)
-    assert len(schedule.fits) == folds + 1
-    for fit in schedule.fits:
-        assert (fit.scorer != UNSCORED).all()
-        for clip, scorer in enumerate(fit.scorer):
-            assert not schedule.sets[scorer][fit.tested | (unit == unit[clip])].any()
+def test_learned_weights_do_not_favour_a_branch_for_lying_far_behind():
+    """As an overfitted branch does under the inner folds' models, but not under the final ones."""
+    cube, n, truth = made_up_cube(clips=80, strength=3)
+    noise = np.random.default_rng(1).standard_normal(cube.shape[:2])
+    cube[..., 0] = (2 + noise) * n[:, None]
+    inner = cube[:40] - np.eye(6)[0] * 10 * n[:40, None, None]
+    weights = learn_weights(inner, n[:40], truth[:40], 0)
+    assert weights[0] < 0.2
 
 
-def test_a_split_keeps_test_clips_out_of_the_final_model():
-    tested = np.arange(60) < 15
-    schedule = Schedule.of(np.arange(60) % 3, tested, tested, np.arange(60), nested=False, seed=0)
-    assert not schedule.sets[:, tested].any()
-    assert (schedule.fits[-1].scorer[tested] == UNSCORED).all()
-
-
-def test_shards_are_bounded_and_balanced():
-    random = np.random.default_rng(0)
-    truth, fold = random.integers(0, 7, 10_000), random.integers(0, 3, 10_000)
-    order, edges = storage_order(truth, fold, random.permutation(10_000))
-    counts = [np.bincount(each) for each in np.split(truth[order], edges[1:-1])]
-    assert np.diff(edges).max() <= ridge.SHARD_CLIPS
-    assert np.ptp(counts, axis=0).max() <= 3
+@pytest.mark.parametrize("labels", [2, 3])
+def test_the_svm_is_a_linear_map_of_the_spectra(labels):
+    random, truth = np.random.default_rng(0), np.arange(300) % labels
+    spectra = 5 + random.standard_normal((300, 200)) + random.standard_normal((labels, 200))[truth]
+    weights, intercepts = fit_svm(spectra[:150].copy(), [spectra[:150]], truth[:150])
+    assert ((spectra @ weights + intercepts).argmax(axis=1) == truth).all()

@@ -4,7 +4,7 @@ from hmmlearn.hmm import GaussianHMM
 from scipy.stats import multivariate_normal
 
 from pdfproj_dist.hmm import bridge
-from pdfproj_dist.hmm.background import state_statistics, train_background
+from pdfproj_dist.hmm.background import FisherScores, train_background
 from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.scoring import score
@@ -138,7 +138,7 @@ def test_state_statistics_match_their_definition():
         scale = (weights.sum() + 4) ** -0.75
         share = 3 * np.sqrt(weights.mean())
         expected += [*(scale * weights @ e), *(scale * weights @ (e * e - 1) / 2**0.5), share]
-    found = state_statistics(sequences, background)[5]
+    found = FisherScores().of(sequences, background)[5]
     np.testing.assert_allclose(found * abs(found), expected, atol=0.02)
 
 

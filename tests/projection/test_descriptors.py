@@ -5,7 +5,7 @@ import pytest
 import scipy.fft
 import scipy.linalg
 
-from pdfproj_dist.projection.descriptors import describe, descriptor_sizes
+from pdfproj_dist.projection.descriptors import Descriptors
 
 
 def emphasis(power, exponent):
@@ -89,8 +89,8 @@ def test_each_family_follows_its_definition(bands):
         envelope = -abs(np.arange(count) - count // 4)[:, None] / count * 12
         log_bands = envelope + random.standard_normal((count, bands)) + random.normal(0, 9)
         clips.append(scipy.fft.dct(log_bands, norm="ortho"))
-    described = describe(np.vstack(clips, dtype=np.float32), counts)
+    described = Descriptors().describe(np.vstack(clips, dtype=np.float32), counts)
     for row, clip in zip(described, clips, strict=True):
         families = reference(clip)
-        assert [len(each) for each in families] == descriptor_sizes(bands)
+        assert [len(each) for each in families] == Descriptors().sizes(bands)
         np.testing.assert_allclose(row, np.hstack(families), atol=5e-3)

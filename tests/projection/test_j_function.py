@@ -5,12 +5,12 @@ import scipy.linalg
 import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
+from pdfproj_dist.model.presets import PRESETS
 from scipy.signal import lfilter
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from pdfproj_dist import Branch, InputError
-from pdfproj_dist.model.presets import PRESETS
 from pdfproj_dist.projection.branch import project_clips
 from pdfproj_dist.projection.saddle import normalising_offset
 from pdfproj_dist.projection.segmentation import bin_weights, cut_segments, window

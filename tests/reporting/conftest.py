@@ -31,7 +31,7 @@ def cube(finished_run):
 @pytest.fixture(scope="session")
 def copy_results(finished_run):
     def copy(target):
-        ignored = shutil.ignore_patterns(run.WORK, run.FEATURES)
+        ignored = shutil.ignore_patterns(run.FEATURES)
         return shutil.copytree(finished_run, target, ignore=ignored)
 
     return copy

@@ -42,9 +42,19 @@ def made_up(cube):
 
 
 def test_mistakes_are_ranked_and_only_unanimous_ones_are_suspect(made_up):
-    found = diagnosis.mistakes(made_up, made_up.pdfproj.scored())
+    found = diagnosis.mistakes(made_up)
     assert [each.truth for each in found] == made_up.truth.values[59::-1].tolist()
     assert [each.truth for each in found if each.is_suspect] == ["<b>"]
+
+
+def test_mistakes_are_ranked_under_the_jobs_weights_and_priors(made_up):
+    weights, priors = np.eye(made_up.sizes["branch"])[1], np.linspace(1, 99, 200)
+    found = diagnosis.mistakes(
+        made_up.assign_attrs(weights=weights.tolist(), priors=priors.tolist())
+    )
+    scores = made_up.log_likelihood[:60, :, 1] / (1000 * np.exp(-3)) + np.log(priors)
+    margins = scores.sel(label=made_up.predicted[:60]) - scores.sel(label=made_up.truth[:60])
+    np.testing.assert_allclose([each.margin for each in found], np.sort(margins)[::-1])
 
 
 def test_probabilities_rank_mistakes_where_there_are_some(cube):
@@ -52,7 +62,7 @@ def test_probabilities_rank_mistakes_where_there_are_some(cube):
     cube = cube.isel(clip=np.flatnonzero(cube.truth == first)[:3])
     cube.predicted[:] = second
     cube.probability[:] = [[0.3, 0.7, 0, 0], [0, 1, 0, 0], [0.1, 0.9, 0, 0]]
-    found = diagnosis.mistakes(cube, cube.pdfproj.scored())
+    found = diagnosis.mistakes(cube)
     assert [each.probability for each in found] == [1, 0.9, 0.7]
 
 

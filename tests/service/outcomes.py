@@ -6,6 +6,8 @@ import pytest
 import xarray as xr
 from mlflow import MlflowClient
 
+from pdfproj_dist.storage.cache import CACHE
+
 BRANCHES = """branches = [
     { kind = "mfcc", segment = 384, size = 8 },
     { kind = "lfcc", segment = 192, size = 8 },
@@ -41,7 +43,8 @@ def messages(process):
 
 def pieces_of(out):
     """A piece that is written again gets a new time."""
-    return {path.name: path.stat().st_mtime_ns for path in (out / "work").glob("*.npz")}
+    pieces = (out.parent / CACHE).glob("*_of-*.piece")
+    return {path.name: path.stat().st_mtime_ns for path in pieces}
 
 
 def logged_runs(uri, out):

@@ -9,21 +9,19 @@ import dask
 import pytest
 from distributed import Client
 from distributed.core import Status
-from service.outcomes import assert_logged_once, assert_same_cube, messages, write_job
+from service.outcomes import assert_logged_once, assert_same_cube, messages, pieces_of, write_job
 from service.processes import Cluster, Gate, ended, wait_for
 
 from pdfproj_dist import InputError, RunError, cancel_job, job_status, run_job, submit_job
-from pdfproj_dist.cluster import driver, preflight
+from pdfproj_dist.cluster import graph, preflight, progress
 from pdfproj_dist.cluster.local_cluster import local_cluster
-from pdfproj_dist.cluster.preparing import prepare
+from pdfproj_dist.cluster.planning import prepare
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.workflow import steps
-from pdfproj_dist.workflow.graph import JobGraph
+from pdfproj_dist.storage.status import Status as JobStatus
 from pdfproj_dist.workflow.job import load_job
-from pdfproj_dist.workflow.resuming import unfinished_tasks
 
 slow = pytest.mark.slow
-SCORING = r"open .*/work/score-.*partial"
+SCORING = r"open .*/scores_of-.*partial"
 
 
 @pytest.fixture
@@ -91,12 +89,12 @@ def test_paused_workers_are_reported(pair, job, out, tracking_uri, monkeypatch, 
 
         pair.run(change)
 
-    def pause_once(progress):
+    def pause_once(_):
         if not paused:
             paused.append(set_status(Status.paused))
 
     paused = []
-    monkeypatch.setattr(driver, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     with ThreadPoolExecutor() as pool:
         options = {"client": pair, "tracking_uri": tracking_uri, "on_progress": pause_once}
         running = pool.submit(run_job, job, out, **options)
@@ -107,20 +105,24 @@ def test_paused_workers_are_reported(pair, job, out, tracking_uri, monkeypatch, 
     assert "cancelled" in str(running.exception())
 
 
-def test_a_worker_of_another_version_stores_nothing(tmp_path, monkeypatch):
-    work = steps.Steps(Folder(str(tmp_path)))
-    piece = work.add("features", dict)
-    tasks, key_of = work.tasks({"publishing": (dict, {"piece": piece})}, finished=())
-    monkeypatch.setattr(steps, "__version__", "0.0.1")  # as on one that joins after the checks
-    with pytest.raises(RunError, match=r"has pdfproj_dist 0\.0\.1"):
-        tasks[key_of[piece]]()
-    assert not list(tmp_path.iterdir())
+def tasks_of(job, out, client, ticket="ticket"):
+    folder, monitor = Folder(str(out)), progress.Monitor(JobStatus("knocks", ticket))
+    planned, cache = prepare(job, folder, client, monitor)
+    executor = graph.DaskExecutor(planned, graph.store_plan(planned, cache, folder, ticket))
+    return executor.graph(executor.resume(), threads=1)[0]
+
+
+def test_a_worker_of_other_code_stores_nothing(job, out, client, monkeypatch):
+    tasks = tasks_of(load_job(job), out, client)
+    monkeypatch.setattr(graph, "BUILD", "0.1.0+other")  # as on one that joins after the checks
+    with pytest.raises(RunError, match=r"has pdfproj_dist 0\.1\.0\+other"):
+        next(task for task in tasks.values() if not task.dependencies)()
+    assert not pieces_of(out)
 
 
 def test_a_large_clip_table_draws_no_warning(job, client, out):
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": 1}):
-        plan = prepare(load_job(job), Folder(str(out)), client)  # a warning is an error here
-    assert len(plan.clips) == 36
+        assert tasks_of(load_job(job), out, client)  # a warning is an error here
 
 
 @slow
@@ -191,10 +193,8 @@ def test_a_driver_that_returns_late_leaves_a_newer_run_alone(
 
 
 def test_a_task_that_outlives_its_run_publishes_nothing(undisturbed_run, job, client, out):
-    shutil.copytree(undisturbed_run, out)
-    folder = Folder(str(out))
-    plan = prepare(load_job(job, name="stale"), folder, client)
-    tasks, _ = unfinished_tasks(JobGraph(plan, folder, 1), "an earlier run's ticket")
+    shutil.copytree(undisturbed_run.parent, out.parent)
+    tasks = tasks_of(load_job(job, name="stale"), out, client, "an earlier run's ticket")
     assert len(tasks) == 2
     for key in tasks:
         with pytest.raises(RunError, match="another run has taken over"):

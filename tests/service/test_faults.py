@@ -27,7 +27,7 @@ from pdfproj_dist import load_model
 from pdfproj_dist.storage.status import job_status
 
 slow = pytest.mark.slow
-SCORING = r"open .*/work/score-.*partial"
+SCORING = r"open .*/scores_of-.*partial"
 MOVING_THE_CUBE = r"os.rename .*/\.staged-\w+/cube.zarr$"
 
 
@@ -65,18 +65,16 @@ def recovered(out, store, undisturbed):
 
 
 def assert_kept(earlier, out):
-    """Each block's own models are deleted at the end, once they are stacked."""
-    kept = {name: time for name, time in earlier.items() if not name.startswith("train-")}
-    assert kept
-    assert kept.items() <= pieces_of(out).items()
+    assert earlier
+    assert earlier.items() <= pieces_of(out).items()
 
 
 @slow
 @pytest.mark.parametrize(
     "pattern",
     [
-        pytest.param(r"open .*/work/extract-.*partial", id="features"),
-        pytest.param(r"open .*/work/train-.*partial", id="training"),
+        pytest.param(r"open .*/features_of-.*partial", id="features"),
+        pytest.param(r"open .*/hmm_of-.*partial", id="training"),
         pytest.param(r"os.rename .*/features.zarr/\w+/\d.*partial", id="writing a chunk"),
         pytest.param(MOVING_THE_CUBE, id="writing the cube"),
     ],

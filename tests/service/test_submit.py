@@ -20,15 +20,17 @@ from service.processes import Cluster, Gate, Processes, ended, free_port, wait_f
 import pdfproj_dist
 from pdfproj_dist import InputError, RunError, run_job
 from pdfproj_dist.cli import main
-from pdfproj_dist.cluster.submitting import submit_job
+from pdfproj_dist.cluster.running import submit_job
+from pdfproj_dist.storage.cache import CACHE
 from pdfproj_dist.storage.status import job_status
+from pdfproj_dist.workflow.job import load_job
 
-SCORING_IF_HELD = r"open .*/held/work/score-.*partial"
+SCORING_IF_HELD = r"open .*/held/[^/]+/scores_of-.*partial"
 
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, undisturbed):
-    """Two workers, which hold any job in a folder named "held" when it comes to scoring."""
+    """Two workers, which hold any job below a folder named "held" when it comes to scoring."""
     folder = tmp_path_factory.mktemp("cluster")
     gate = Gate(folder / "gate", SCORING_IF_HELD)
     with Processes(folder) as processes:
@@ -54,7 +56,7 @@ def submit(shared, job, server):
 def test_jobs_finish_side_by_side_after_their_clients_have_gone(
     processes, shared, gate, submit, job, server, tmp_path, undisturbed, capsys
 ):
-    held, other = tmp_path / "runs/held", tmp_path / "runs/other"
+    held, other = tmp_path / "held/knocks", tmp_path / "other/knocks"
     submit(other, keep_features=False)
     options = ("--out", held, "--scheduler", shared[0].address, "--tracking-uri", server)
     client = processes.pdfproj("submit", job, *options).ends_with(0)
@@ -70,6 +72,7 @@ def test_jobs_finish_side_by_side_after_their_clients_have_gone(
         assert_same_cube(out, undisturbed)
         assert assert_logged_once(server, out).info.run_id in job_status(out).mlflow
     assert [(out / "features.zarr").exists() for out in (held, other)] == [True, False]
+    other = other.rename(held.with_name("other"))
     assert main(["status", str(held.parent), "--json"]) == 0
     assert [each["out"] for each in json.loads(capsys.readouterr().out)] == [str(held), str(other)]
 
@@ -77,7 +80,7 @@ def test_jobs_finish_side_by_side_after_their_clients_have_gone(
 def test_a_cancelled_job_stops_and_can_be_submitted_again(
     gate, submit, server, tmp_path, undisturbed, capsys
 ):
-    out = tmp_path / "held"
+    out = tmp_path / "held/knocks"
     submit(out)
     wait_for(lambda: gate.held() and job_status(out).mlflow)
     assert main(["cancel", str(out)]) == 0
@@ -92,15 +95,16 @@ def test_a_cancelled_job_stops_and_can_be_submitted_again(
 
 
 def test_status_gives_the_cause_of_a_failure(gate, submit, tmp_path, capsys):
-    out = tmp_path / "held"
+    out = tmp_path / "held/knocks"
     submit(out)
     wait_for(gate.held)
-    (out / "work").rename(out / "taken")
+    (cache := out.parent / CACHE).rename(out.parent / "taken")
+    cache.touch()
     gate.open()
     assert ended(out).state == "failed"
     assert main(["status", str(out)]) == 0
     (cause,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("Cause"))
-    assert str(out / "work") in cause
+    assert str(cache) in cause
     assert "Run the same command again" in cause
 
 
@@ -151,7 +155,7 @@ def test_a_cluster_needs_workers_of_this_version(processes, job, out, store, tmp
 def test_a_job_outlives_the_worker_that_drives_it(
     number, processes, job, server, tmp_path, undisturbed
 ):
-    out, gate = tmp_path / "held", Gate(tmp_path / "gate", SCORING_IF_HELD)
+    out, gate = tmp_path / "held/knocks", Gate(tmp_path / "gate", SCORING_IF_HELD)
     cluster = Cluster(processes, 2, gate.env)
     submit_job(job, out, scheduler=cluster.address, tracking_uri=server)
     wait_for(lambda: gate.held() and job_status(out).mlflow)
@@ -165,3 +169,16 @@ def test_a_job_outlives_the_worker_that_drives_it(
     assert_logged_once(server, out)
     cluster.scheduler.kill()
     assert status.mlflow in processes.pdfproj("status", out).ends_with(0).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["run", "submit"])
+def test_status_and_cancel_work_while_the_audio_is_read(command, processes, job, server, out):
+    last = max(Path(load_job(job).source).glob("*/*"))  # the checks before a job open the first
+    gate = Gate(processes.folder / "gate", f"open {last}")
+    options = ("--scheduler", Cluster(processes, 1, gate.env).address, "--tracking-uri", server)
+    process = processes.pdfproj(command, job, "--out", out, *options)
+    process.until(gate.held)
+    assert (job_status(out).state, job_status(out).stage) == ("running", "reading")
+    assert pdfproj_dist.cancel_job(out).state == "cancelled"
+    assert "cancelled" in process.ends_with(1).stderr

@@ -3,30 +3,27 @@
 import numpy as np
 import pytest
 import xarray as xr
-import zarr
 
-from pdfproj_dist import Branch, RunError
+from pdfproj_dist import Branch
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.storage import features, run
-from pdfproj_dist.storage.pieces import Piece
-from pdfproj_dist.storage.schema import build_dataset, zarr_store
+from pdfproj_dist.storage import run
+from pdfproj_dist.storage.features import FeatureStore
+from pdfproj_dist.storage.schema import build_dataset, store_files, zarr_store
 
-BRANCH = Branch("mfcc", 384, 4)
+BRANCH, OTHER = Branch("mfcc", 384, 4), Branch("lfcc", 384, 4)
 ROWS = np.arange(6.0)[:, None].repeat(BRANCH.dimension, axis=1) // 4  # the first chunk is all 0
 
 
-def filled(folder, branch=BRANCH):
-    array = features.FeatureArray(
-        folder / run.FEATURES, branch, 6 * branch.shift, 4 * branch.shift, "key"
-    )
-    array.create()
-    array.write_chunk(0, ROWS[:4])
-    array.write_chunk(1, ROWS[4:])
-    return array
+def store_of(folder, *branches, key="key"):
+    return FeatureStore(folder / run.FEATURES, branches, 6 * BRANCH.shift, 4 * BRANCH.shift, key)
 
 
-def read(array):
-    return array.read(np.array([0]), np.array([array.total_samples]))
+def filled(folder, *branches):
+    (store := store_of(folder, *branches)).prepare()
+    for branch in branches:
+        store.write_chunk(branch, 0, ROWS[:4])
+        store.write_chunk(branch, 1, ROWS[4:])
+    return store
 
 
 @pytest.fixture
@@ -35,58 +32,55 @@ def local(tmp_path):
 
 
 def test_a_store_opens_with_just_what_was_last_sealed(folder):
-    array, dropped = filled(folder), filled(folder, Branch("lfcc", 384, 4))
-    features.seal(array.store, [array, dropped], build_dataset({"start": [1, 2, 3, 4]}, {}))
+    filled(folder, BRANCH, OTHER).seal(build_dataset({"start": [1, 2, 3, 4]}, {}))
     values = {"truth": ["", "nan", "0", "é "], "fold": [""] * 4, "n_samples": [0] * 4}
-    features.seal(array.store, [array], build_dataset({**values, "start": [None] * 4}, {}))
-    stored = xr.open_zarr(zarr_store(array.store), chunks=None)
+    (store := store_of(folder, BRANCH)).seal(build_dataset({**values, "start": [None] * 4}, {}))
+    stored = xr.open_zarr(zarr_store(store.folder), chunks=None)
     assert {name: stored[name].values.tolist() for name in values} == values
     assert stored.start.isnull().all()  # Zarr writes no such chunk, so the earlier one must go
-    np.testing.assert_array_equal(stored[array.name], ROWS)
-    assert (array.is_current(), dropped.is_current()) == (True, False)
-    assert {array.chunk_file(0), array.chunk_file(1)} < array.store.files()
+    np.testing.assert_array_equal(stored[BRANCH.name], ROWS)
+    assert store_of(folder, BRANCH, OTHER).prepare() == {(BRANCH, 0), (BRANCH, 1)}
 
 
 @pytest.mark.parametrize("file", [".zarray", ".zattrs"])
-def test_a_half_created_array_is_not_current(file, local):
-    array = filled(local)
-    array.store.remove([f"{array.name}/{file}"])
-    assert not array.is_current()
+def test_a_half_created_array_is_made_again(file, local):
+    (store := filled(local, BRANCH)).folder.remove([f"{BRANCH.name}/{file}"])
+    assert store.prepare() == set()
 
 
-@pytest.mark.parametrize("content", [None, b"cut", b"four"])
-def test_a_lost_or_cut_chunk_is_reported_and_left_to_redo(content, local):
-    array = filled(local)
-    others = array.store.files() - {array.chunk_file(1)}
-    array.store.remove([array.chunk_file(1)])
-    if content:
-        array.store.write(array.chunk_file(1), content)
-    with pytest.raises(RunError, match="Run the same command again"):
-        read(array)
-    assert array.store.files() == others
+def test_other_audio_keeps_no_chunk(local):
+    filled(local, BRANCH)
+    assert store_of(local, BRANCH, key="other").prepare() == set()
 
 
-def test_a_run_first_removes_what_a_power_cut_or_a_kill_tore(local):
-    with run.claimed(local):
-        array = filled(local)
-        Piece(local / run.WORK, "whole").save({"values": ROWS})
-    whole = local.files()
-    local.write(f"{run.WORK}/empty.npz", b"")
-    array.store.write(array.chunk_file(2), b"")
-    array.store.write(f"{array.name}/0.abc.partial", b"half")
-    array.store.write(".staged-abc/.zmetadata", b"{}")
-    with run.claimed(local):
-        assert local.files() == whole
+@pytest.mark.parametrize("content", [None, b"", b"cut"])
+def test_a_lost_or_torn_chunk_closes_the_store_until_it_is_redone(content, local):
+    (store := filled(local, BRANCH)).seal(build_dataset({"start": [1]}, {}))
+    store.folder.remove([f"{BRANCH.name}/1.0"])
+    if content is not None:
+        store.folder.write(f"{BRANCH.name}/1.0", content)
+    assert store.prepare() == {(BRANCH, 0)}
+    assert not store.folder.exists(".zgroup")
 
 
-@pytest.mark.slow
-def test_an_earlier_listing_hides_no_chunk(s3_folder):
-    array = filled(s3_folder)
-    chunk = array.store.read(array.chunk_file(1))
-    array.store.remove([array.chunk_file(1)])
-    assert zarr.open_array(zarr_store(array.store / array.name), mode="r").nchunks_initialized == 1
-    array.store.write(array.chunk_file(1), chunk)  # as another machine would
-    np.testing.assert_array_equal(read(array), ROWS)
+def test_a_users_files_in_the_store_are_never_deleted(local):
+    (store := filled(local, BRANCH)).folder.write("notes/mine.txt", b"mine")
+    store.seal(build_dataset({"start": [1]}, {}))
+    store.remove()
+    assert store.folder.files() == {"notes/mine.txt"}
+
+
+def test_a_streamed_variable_is_stored_whole_and_never_held_whole():
+    values, asked = np.random.default_rng(0).random((5000, 1000)), []
+
+    def read(clips):
+        asked.append(len(values[clips]))
+        return values[clips]
+
+    dataset = build_dataset({"label": np.arange(1000), "n_samples": np.arange(5000)}, {})
+    with store_files(dataset, streamed={"probability": read}) as files:
+        np.testing.assert_array_equal(xr.open_zarr(files[".zgroup"].parent).probability, values)
+    assert max(asked) < sum(asked) == 5000
 
 
 def test_a_summary_can_name_a_file_that_is_not_utf_8(local):

@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import shutil
@@ -10,55 +9,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-import xarray as xr
 from scipy.special import logsumexp
+from workflow.manifests import rows_of, write_manifest
 
-from pdfproj_dist import Branch, InputError, MixtureClassifier, load_model, run_job
-from pdfproj_dist.heads import validation
+from pdfproj_dist import Branch, InputError
 from pdfproj_dist.projection.conditioning import Conditioner
 from pdfproj_dist.projection.segmentation import cut_segments
-from pdfproj_dist.workflow import chunks
+from pdfproj_dist.workflow import blocks
 
 JOBS = Path(__file__).parents[2] / "jobs"
-BRANCHES = [
-    {"kind": "mfcc", "segment": 768, "size": 16},
-    {"kind": "ar", "segment": 384, "size": 6, "form": "lagged_gain"},
-]
-
-
-@pytest.fixture
-def run(client, tmp_path, tracking_uri):
-    """Runs a job, by default on two small branches, and returns its cube."""
-
-    def run(source, out="run", branches=BRANCHES, **settings):
-        options = {"client": client, "tracking_uri": tracking_uri}
-        run_job(source, tmp_path / out, branches=branches, **options, **settings)
-        return xr.open_zarr(tmp_path / out / "cube.zarr").load()
-
-    return run
-
-
-def rows_of(folder):
-    files = sorted(folder.glob("*/*.wav"))
-    return [
-        {"path": path, "label": path.parent.name, "fold": i % 3} for i, path in enumerate(files)
-    ]
-
-
-def write_manifest(path, rows):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
-
-
-def pieces(folder):
-    return {path.name: path.stat().st_mtime_ns for path in (folder / "work").iterdir()}
-
-
-def kinds_redone(before, after):
-    return {name.partition("-")[0] for name, _ in after.items() - before.items()}
 
 
 def test_the_stores_open_with_plain_xarray(finished_run):
@@ -95,20 +54,6 @@ def test_the_paper_preset_is_the_papers_method(run, small_set, tmp_path):
     assert cube.log_j.sel(branch="ar_576_20").item(5) == pytest.approx(log_j, abs=0.05)
 
 
-def test_the_graph_and_the_estimator_train_the_same_classifier(run, small_set, tmp_path):
-    rows = [{"split": "train" if row.pop("fold") else "test", **row} for row in rows_of(small_set)]
-    cube = run(write_manifest(tmp_path / "clips.csv", rows), preset="default")
-    training = [row for row in rows if row["split"] == "train"]
-    fitted = MixtureClassifier(branches=BRANCHES).fit(
-        [row["path"] for row in training], [row["label"] for row in training]
-    )
-    assert cube.sizes["clip"] == 12
-    for classifier in (fitted, load_model(tmp_path / "run/model")):
-        paths = cube.path.values.tolist()
-        np.testing.assert_allclose(classifier.log_likelihood(paths), cube.log_likelihood, atol=0.05)
-        np.testing.assert_allclose(classifier.predict_proba(paths), cube.probability, atol=2e-3)
-
-
 def test_a_test_folds_labels_do_not_reach_its_predictions(run, small_set, tmp_path):
     rows = rows_of(small_set)
     honest = run(write_manifest(tmp_path / "honest.csv", rows), "honest")
@@ -132,46 +77,12 @@ def test_clip_order_and_chunk_size_do_not_matter(run, small_set, tmp_path, monke
     # Unequal clips, so that many span a chunk's edge.
     rows = [row | {"end": 0.05 + 0.012 * i} for i, row in enumerate(rows_of(small_set))]
     first = run(write_manifest(tmp_path / "first.csv", rows), "first")
-    monkeypatch.setattr(chunks, "_CHUNK_SAMPLES", 1)
-    second = run(write_manifest(tmp_path / "second.csv", rows[::-1]), "second")
+    monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 1)
+    second = run(write_manifest(tmp_path / "second.csv", rows[::-1]), "apart/second")
     second = second.isel(clip=slice(None, None, -1))
     assert first.path.values.tolist() == second.path.values.tolist()
     np.testing.assert_allclose(first.log_likelihood, second.log_likelihood, atol=0.05, rtol=0)
     np.testing.assert_allclose(first.probability, second.probability, atol=2e-3)
-
-
-def test_a_job_of_several_shards_still_classifies(run, small_set, monkeypatch):
-    monkeypatch.setattr(validation, "SHARD_CLIPS", 18)
-    cube = run(small_set)
-    assert (cube.predicted != cube.truth).sum() <= 2
-
-
-def test_a_rerun_redoes_only_what_changed(run, small_set, tmp_path):
-    out = tmp_path / "run"
-    first = run(small_set)
-    before = pieces(out)
-    (out / "cube.zarr/log_likelihood/0.0.0").unlink()
-    xr.testing.assert_identical(run(out / "job.toml", branches=None), first)
-    assert pieces(out) == before
-
-    run(small_set, decision={"annealing": 1})
-    redone = kinds_redone(before, before := pieces(out))
-    assert "search" in redone
-    assert not redone & {"extract", "models", "score", "regress", "baseline"}
-
-    wider = run(small_set, branches=[*BRANCHES, {"kind": "lfcc", "segment": 384, "size": 8}])
-    np.testing.assert_array_equal(wider.log_likelihood[..., :2], first.log_likelihood)
-    costly = {k: v for k, v in before.items() if k.startswith(("extract", "models", "score"))}
-    assert costly.items() < pieces(out).items()
-
-
-def test_missing_pieces_and_chunks_are_recomputed(run, small_set, tmp_path):
-    first = run(small_set)
-    (tmp_path / "run/features.zarr/mfcc_768_16/1.0").unlink()
-    for piece in (tmp_path / "run/work").glob("score-*"):
-        piece.unlink()
-    xr.testing.assert_allclose(run(small_set), first)
-    assert np.isfinite(xr.open_zarr(tmp_path / "run/features.zarr").mfcc_768_16).all()
 
 
 def test_a_rerun_deletes_no_file_of_the_users(run, small_set, tmp_path):

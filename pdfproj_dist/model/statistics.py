@@ -1,4 +1,4 @@
-"""What a sample of the training clips shows, and detection, synthesis and band filling need."""
+"""Statistics of the training clips that detection, synthesis and band filling need."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,15 +11,14 @@ from pdfproj_dist.model.bandwidth import BandPrior, Bands
 from pdfproj_dist.model.design import Design, View
 from pdfproj_dist.projection.branch import project_clips
 
-_SAMPLES = 1 << 21
-_CLIPS = 200
 _SEGMENTS_OF_A_CLIP = 200
 
 
-class Habits(NamedTuple):
+class TrainingStatistics(NamedTuple):
+    lengths: np.ndarray  # (labels,): the median N of each label's clips
     lead: np.ndarray  # (): the median number of samples before a clip's attack
     levels: np.ndarray  # (2,): the RMS of a quiet clip and of a loud one
-    means: np.ndarray  # (labels, dimension): of the voice's features
+    means: np.ndarray  # (labels, dimension): of the synthesis view's features
     bounds: np.ndarray  # (2, dimension): their least and greatest values
 
 
@@ -31,10 +30,10 @@ def attack(waveform: np.ndarray, sample_rate: int) -> int:
     return int(np.argmax(power >= power.max() / 10))
 
 
-def voice(design: Design) -> View:
-    """The view to synthesise from: one that knows the whole spectrum, finely, every 24 ms."""
+def synthesis_view(design: Design) -> View:
+    """The view that best knows the whole spectrum, finely, every 24 ms."""
 
-    def drawbacks(view: View) -> tuple:
+    def penalties(view: View) -> tuple:
         branch = view.branch
         return (
             len(range(branch.dimension)[FORMS[view.form].levelled]),
@@ -42,21 +41,14 @@ def voice(design: Design) -> View:
             abs(np.log(branch.segment / design.sample_rate / 0.024)),
         )
 
-    return min(design.views, key=drawbacks)
+    return min(design.views, key=penalties)
 
 
-def sample_clips(truth: np.ndarray, n_samples: np.ndarray) -> np.ndarray:
-    """The first few clips of each label, as indices."""
-    labels = np.unique(truth)
-    each = max(1, int(min(_CLIPS, _SAMPLES / n_samples.mean()) / len(labels)))
-    return np.concatenate([np.flatnonzero(truth == label)[:each] for label in labels])
-
-
-def study(
-    design: Design, waveforms: Iterable[np.ndarray], truth: np.ndarray
-) -> tuple[Habits, BandPrior]:
-    """From conditioned clips of every label, of which only one is in memory at a time."""
-    branch = voice(design).branch
+def measure(
+    design: Design, waveforms: Iterable[np.ndarray], truth: np.ndarray, lengths: np.ndarray
+) -> tuple[TrainingStatistics, BandPrior]:
+    """Measure conditioned clips of every label, with only one in memory at a time."""
+    branch = synthesis_view(design).branch
     leads, levels, means, extremes, log_powers = [], [], [], [], []
     for waveform in waveforms:
         leads.append(attack(waveform, design.sample_rate))
@@ -67,10 +59,11 @@ def study(
         bands = Bands.of(design, waveform)
         stride = 1 + len(bands.log_power) // _SEGMENTS_OF_A_CLIP
         log_powers.append(bands.log_power[::stride].astype(np.float32))
-    habits = Habits(
+    statistics = TrainingStatistics(
+        lengths,
         np.array(np.median(leads)),
         np.quantile(levels, [0.1, 0.9]),
-        np.array([np.array(means)[truth == label].mean(axis=0) for label in np.unique(truth)]),
+        np.array([np.array(means)[truth == label].mean(axis=0) for label in range(len(lengths))]),
         np.quantile(extremes, [0, 1], axis=0),
     )
-    return habits, BandPrior.fit(log_powers)
+    return statistics, BandPrior.fit(log_powers)

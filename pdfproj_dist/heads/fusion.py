@@ -4,7 +4,6 @@ There are two regressions. The first reads descriptors and state statistics toge
 reads descriptors alone, and carries over better to a speaker or tuning that it has not met.
 """
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,14 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from pdfproj_dist.heads.calibration import affordable, cross_entropy, stack
+from pdfproj_dist.heads.calibration import cross_entropy, sample_size, stack
 
-# A job of more clips is fitted in shards of this many and their weights are averaged, so time is
-# linear in the clips and no matrix is larger than this squared.
-SHARD_CLIPS = 3072
 REGRESSIONS = 2
 _STATE_SHARE = 0.3
-_PENALTIES = (0.03, 0.3, 1.5)
+_PENALTIES = (0.3, 0.03, 1.5)  # the first is used when no clip can be held out
 
 
 @dataclass(frozen=True)
@@ -54,39 +50,46 @@ class Ridge(NamedTuple):
         flat = layout.normalise(rows, self.centre) @ self.weights.reshape(len(self.centre), -1)
         return flat.reshape(len(rows), *self.weights.shape[1:])
 
-    @classmethod
-    def average(cls, centre: np.ndarray, shard_weights: Iterable[np.ndarray]) -> "Ridge":
-        mean = np.zeros(1, np.float32)
-        for count, weights in enumerate(shard_weights, 1):
-            mean = mean + (weights - mean) / np.float32(count)
-        return cls(centre, mean)
 
-
-def fit_shard(
+def fit_ridge(
     rows: np.ndarray,
     layout: Layout,
-    centre: np.ndarray,
     truth: np.ndarray,
     labels: int,
-    parts: np.ndarray,
+    inner_fold: np.ndarray,
+    others: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A shard's weights, and each clip's outputs with its own part held out. Overwrites `rows`."""
-    rows = layout.normalise(rows, centre)
+    """The weights for normalised rows, and each row's outputs with its inner fold held out.
+
+    A row whose inner fold is negative is never held out. Given the normalised rows and inner folds
+    of `others`, the outputs are theirs instead.
+    """
     split = sum(layout.descriptors)
-    halves = rows[:, :split], rows[:, split:]
-    kernels = [half @ half.T for half in halves]
+    kernels = [half @ half.T for half in (rows[:, :split], rows[:, split:])]
     targets = np.eye(labels, dtype=np.float32)[truth] - np.float32(1 / labels)
+    folds = np.unique(inner_fold[inner_fold >= 0])
     weights = np.empty((rows.shape[1], labels, REGRESSIONS), np.float32)
-    held_out = np.empty((len(rows), labels, REGRESSIONS), np.float32)
+    outputs = np.zeros((len(others[0] if others else rows), labels, REGRESSIONS), np.float32)
     for index, state_share in enumerate((_STATE_SHARE, 0.0) if split else (1.0, 1.0)):
         kernel = (1 - state_share) * kernels[0] + state_share * kernels[1]
-        trials = _held_out(kernel, targets, parts, _PENALTIES)
-        best = int(np.argmin([_calibrated_loss(trial, truth) for trial in trials]))
-        held_out[..., index] = trials[best]
-        dual = _solve(kernel, targets, _PENALTIES[best])
-        weights[:split, :, index] = (1 - state_share) * (dual.T @ halves[0]).T
-        weights[split:, :, index] = state_share * (dual.T @ halves[1]).T
-    return weights, held_out
+        shares = np.where(np.arange(rows.shape[1]) < split, 1 - state_share, state_share)[:, None]
+        duals = np.zeros((len(folds), len(_PENALTIES), *targets.shape), np.float32)
+        trials = np.zeros(duals.shape[1:], np.float32)
+        for fold, dual in zip(folds, duals, strict=True):
+            inside, outside = inner_fold == fold, np.flatnonzero(inner_fold != fold)
+            known = kernel[outside].take(outside, axis=1)
+            dual[:, outside] = [_solve(known, targets[outside], each) for each in _PENALTIES]
+            trials[:, inside] = kernel[inside] @ dual
+        best = _best_trial(trials[:, inner_fold >= 0], truth[inner_fold >= 0])
+        whole = _solve(kernel, targets, _PENALTIES[best])
+        weights[..., index] = shares * (whole.T @ rows).T
+        if others:
+            for fold, dual in zip(folds, duals[:, best], strict=True):
+                primal = (shares * (dual.T @ rows).T).astype(np.float32)
+                outputs[others[1] == fold, :, index] = others[0][others[1] == fold] @ primal
+        else:
+            outputs[..., index] = trials[best] if len(folds) else kernel @ whole
+    return weights, outputs
 
 
 def _solve(kernel: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray:
@@ -96,20 +99,10 @@ def _solve(kernel: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarra
     return scipy.linalg.cho_solve(factor, targets, check_finite=False)
 
 
-def _held_out(
-    kernel: np.ndarray, targets: np.ndarray, parts: np.ndarray, penalties: Sequence[float]
-) -> np.ndarray:
-    outputs = np.zeros((len(penalties), *targets.shape), np.float32)
-    for part in np.unique(parts):
-        inside, outside = np.flatnonzero(parts == part), np.flatnonzero(parts != part)
-        if len(outside):
-            columns = kernel.take(outside, axis=1)
-            known, across = columns[outside], columns[inside]
-            for index, penalty in enumerate(penalties):
-                outputs[index, inside] = across @ _solve(known, targets[outside], penalty)
-    return outputs
-
-
-def _calibrated_loss(outputs: np.ndarray, truth: np.ndarray) -> float:
-    few = affordable(*outputs.shape)
-    return cross_entropy(outputs * stack(outputs[few, :, None], truth[few]), truth)[0]
+def _best_trial(trials: np.ndarray, truth: np.ndarray) -> int:
+    """The trial whose held-out outputs (clips, labels) lose least once they are calibrated."""
+    if not len(truth):
+        return 0
+    few = slice(None, None, -(-len(truth) // sample_size(trials.shape[2])))
+    logits = (each * stack(each[few, :, None], truth[few]) for each in trials)
+    return int(np.argmin([cross_entropy(each, truth)[0] for each in logits]))

@@ -1,0 +1,257 @@
+"""From a job to its stored plan: the audio is surveyed on the cluster, and refused or laid out."""
+
+import json
+import logging
+import re
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+from distributed import Client
+from pydantic import TypeAdapter
+from rich.filesize import decimal
+
+from pdfproj_dist.cluster import preflight
+from pdfproj_dist.cluster.clusters import large_graphs
+from pdfproj_dist.cluster.progress import Monitor
+from pdfproj_dist.data.clips import Clip
+from pdfproj_dist.data.fairness import assign_folds, label_problems, telling_traits
+from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.data.splits import UNSCORED, CrossValidation
+from pdfproj_dist.data.survey import Facts, header_problems, inspect_clips, problems_found_quickly
+from pdfproj_dist.data.synthetic import demo_files
+from pdfproj_dist.data.table import ClipTable
+from pdfproj_dist.errors import InputError, RunError
+from pdfproj_dist.heads.baselines import MOST_BINS
+from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.io.locations import is_folder
+from pdfproj_dist.model.design import Design
+from pdfproj_dist.model.settings import Settings
+from pdfproj_dist.projection.conditioning import Conditioner
+from pdfproj_dist.provenance import BUILD
+from pdfproj_dist.storage import run
+from pdfproj_dist.storage.cache import Cache, bound
+from pdfproj_dist.storage.pieces import Arrays, LostPieceError, Piece
+from pdfproj_dist.workflow.blocks import Blocks
+from pdfproj_dist.workflow.executor import fingerprint
+from pdfproj_dist.workflow.job import Job, Synthetic
+from pdfproj_dist.workflow.plan import Plan, make_plan, typical_seconds
+
+logger = logging.getLogger("pdfproj")
+URGENT = 10  # a Dask priority: someone is waiting, and other jobs' tasks may be queued for hours
+_MOST_DECODED = 10_000
+_MADE_FROM = ".synthetic.json"
+_GENERATED = re.compile(
+    r"[a-z-]+\d+mm-[a-z]+/\d+\.wav(\.\w+\.partial)?|(.*/)?\.(synthetic\.json.*|DS_Store)"
+)
+_DESIGN = TypeAdapter(Design)
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    job: Job  # with every default filled in
+    plan: Plan
+    formats: dict[str, int]  # clips of each rate and channel count
+    notes: list[str]
+    caveats: list[str]  # the reasons why the headline is optimistic
+    is_synthetic: bool
+
+    @property
+    def messages(self) -> list[str]:
+        return [*(f"The error is optimistic. {each}" for each in self.caveats), *self.notes]
+
+    def to_arrays(self) -> Arrays:
+        plan = self.plan
+        about = {each.name: getattr(self, each.name) for each in fields(self)[2:]} | {
+            "job": self.job.model_dump(),
+            "settings": plan.settings.model_dump(),
+            "design": _DESIGN.dump_python(plan.design, mode="json"),
+            "labels": plan.labels,
+        }
+        arrays = {"edges": plan.edges, "roles": plan.folds.roles}
+        return plan.table.columns | arrays | {"about": np.array(json.dumps(about).encode())}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "PlannedJob":
+        columns: dict[str, Any] = dict(arrays)
+        about = json.loads(columns.pop("about").item())
+        edges, folds = columns.pop("edges"), CrossValidation(columns.pop("roles"))
+        settings, design = (
+            Settings(**about.pop("settings")),
+            _DESIGN.validate_python(about.pop("design")),
+        )
+        plan = Plan(
+            settings, design, tuple(about.pop("labels")), ClipTable(**columns), edges, folds
+        )
+        return cls(Job(**about.pop("job")), plan, **about)
+
+    def piece(self, cache: Cache) -> Piece:
+        """Where the plan is stored. Its name begins as do those whose features it can use."""
+        return Piece(cache, _prefix(self.plan.design.conditioner) + fingerprint(self.to_arrays()))
+
+
+def _prefix(conditioner: Conditioner) -> str:
+    return f"plan-{fingerprint(conditioner)[:12]}"
+
+
+def prepare(job: Job, folder: Folder, client: Client, monitor: Monitor) -> tuple[PlannedJob, Cache]:
+    """Plan a job in a folder that the caller has claimed, and choose its cache."""
+    bound()  # so that a bad value is refused before any work
+    preflight.check_output(client, folder)
+    source = job.source or (folder / run.AUDIO).location
+    with dask.annotate(priority=URGENT), large_graphs():
+        if job.synthetic:
+            _make_synthetic_audio(job.synthetic, folder / run.AUDIO, client, monitor)
+        clips = read_source(source) if job.synthetic else job.clips()
+        preflight.check_audio(client, clips[0].path)
+        clips, facts, skipped = _survey(job, clips, client, monitor)
+    caches = Cache.choices_for(folder)
+    is_synthetic = is_folder(source) and Folder(source).exists(_MADE_FROM)
+    planned = _plan(job, clips, facts, skipped, is_synthetic, partial(_earlier_blocks, caches))
+    for message in planned.messages:
+        logger.warning(message)
+    features, rest = _storage_bytes(planned.plan)
+    logger.info(
+        f"Storage: about {decimal(features + rest)} in the cache"
+        + (
+            f", and {decimal(features)} of features in the run's folder."
+            if job.keep_features
+            else "."
+        )
+    )
+    usable = (each for each in caches if _is_shared(each.folder, client))
+    return PlannedJob.from_arrays(planned.to_arrays()), next(usable, caches[-1])
+
+
+def _is_shared(folder: Folder, client: Client) -> bool:
+    """Whether this machine can write to a folder, and every worker sees it and can too."""
+    probe = f"probe-{uuid.uuid4().hex}"
+    with suppress(OSError, RunError):
+        try:
+            preflight.check_output(client, folder / probe)
+            return True
+        finally:
+            folder.remove([probe])
+    return False
+
+
+def _survey(
+    job: Job, clips: Sequence[Clip], client: Client, monitor: Monitor
+) -> tuple[list[Clip], list[Facts], list[str]]:
+    """The good clips, their facts, and the problems of those that the job skips.
+
+    Headers come first, so that most bad input is refused before anything is decoded.
+    """
+
+    def for_each(function: Callable[[Sequence[Clip]], list]) -> list:
+        size = min(500, -(-len(clips) // (4 * max(1, sum(client.nthreads().values())))))
+        blocks = [tuple(clips[first : first + size]) for first in range(0, len(clips), size)]
+        return [
+            each
+            for some in monitor.gather(client.map(function, blocks, pure=False))
+            for each in some
+        ]
+
+    headers, refusals = for_each(header_problems), label_problems(clips, job.folds)
+    if not job.skip_bad_files and (refusals or any(headers)):
+        look = partial(problems_found_quickly, clips[:_MOST_DECODED], headers)
+        refusals += client.submit(look, pure=False).result()
+    if refusals:
+        raise InputError(*refusals)
+    inspected = for_each(inspect_clips)
+    problems = [each for each in inspected if isinstance(each, str)]
+    good = [clip for clip, each in zip(clips, inspected, strict=True) if not isinstance(each, str)]
+    if refusals := problems and (
+        label_problems(good, job.folds) if job.skip_bad_files else problems
+    ):
+        raise InputError(*refusals)
+    return good, [each for each in inspected if not isinstance(each, str)], problems
+
+
+def _plan(
+    job: Job,
+    clips: Sequence[Clip],
+    facts: Sequence[Facts],
+    skipped: Sequence[str],
+    is_synthetic: bool,
+    earlier: Callable[[Conditioner], Iterator[Blocks]],
+) -> PlannedJob:
+    labels = sorted({clip.label for clip in clips})
+    table, notes, caveats = assign_folds(clips, facts, labels, job.folds, job.seed)
+    settings = Settings(**{key: getattr(job, key) for key in Settings.model_fields})
+    plan = make_plan(settings, table, facts, labels, job.sample_rate, earlier)
+    rate, filled_rate = plan.design.sample_rate, plan.design.conditioner.filled_rate
+    traits: dict[str, Any] = {
+        "Lossy compression": [each.lossy for each in facts],
+        "The files' sample rate": np.minimum(table.sample_rate, filled_rate),
+        "Padding with digital silence": [each.padded for each in facts],
+    }
+    counted = {
+        f"of {len(clips):,} clips are resampled to {rate} Hz.": table.sample_rate != rate,
+        f"clips are under {filled_rate} Hz, so they lack a band.": table.sample_rate < filled_rate,
+        "clips have several channels, of which one is used.": [f.channels > 1 for f in facts],
+    }
+    formats = Counter(f"{f.sample_rate} Hz, {f.channels} ch{', lossy' * f.lossy}" for f in facts)
+    return PlannedJob(
+        job.filled_in(rate, typical_seconds(table)).model_copy(update={"sample_rate": rate}),
+        plan,
+        dict(sorted(formats.items())),
+        [
+            *(f"Skipped: {problem}" for problem in skipped),
+            *(f"{np.sum(marked):,} {text}" for text, marked in counted.items() if np.any(marked)),
+            *notes,
+        ],
+        [*caveats, *telling_traits(traits, table.label, labels)],
+        is_synthetic,
+    )
+
+
+def _earlier_blocks(caches: Sequence[Cache], conditioner: Conditioner) -> Iterator[Blocks]:
+    for cache in caches:
+        with suppress(OSError):  # one that cannot be read will not be used
+            for name in cache.names(_prefix(conditioner)):
+                with suppress(LostPieceError):
+                    arrays = cache.load(name, ["digest", "edges"])
+                    yield arrays["digest"], arrays["edges"]
+
+
+def _storage_bytes(plan: Plan) -> tuple[int, int]:
+    """About how much the features take, and how much everything else does."""
+    design, clips, labels = plan.design, len(plan.table), len(plan.labels)
+    scorers, layout = plan.folds.scorers, design.layout
+    values = sum(branch.dimension / branch.shift for branch in design.branches)
+    entries = sum(view.whitener_entries for view in design.views)
+    hmms = 8 * entries * design.recipe.states * labels * (int(scorers.max()) + 2)
+    scores = 8 * ((scorers != UNSCORED).sum() + clips) * labels * len(design.views)
+    spectra = 2 * clips * min(np.median(plan.n_samples) / 2, MOST_BINS)
+    statistics = 2 * clips * (sum(layout.descriptors) + len(scorers) * sum(layout.states))
+    return int(4 * values * plan.n_samples.sum()), int(hmms + scores + spectra + statistics)
+
+
+def _make_synthetic_audio(
+    synthetic: Synthetic, folder: Folder, client: Client, monitor: Monitor
+) -> None:
+    """Fill `folder` with the synthetic set, unless it holds just that already."""
+    recipe = synthetic.model_dump() | {"build": BUILD}
+    earlier = json.loads(folder.read(_MADE_FROM)) if folder.exists(_MADE_FROM) else {}
+    if earlier == recipe:
+        return
+    if mine := sorted(file for file in folder.files() if not _GENERATED.fullmatch(file)):
+        raise InputError(
+            f"{folder.location}/{mine[0]}: is not one of the generated sounds. Move it."
+        )
+    folder.remove([_MADE_FROM, *folder.names()])
+    write = partial(_write_label, folder=folder, synthetic=synthetic)
+    monitor.gather(client.map(write, range(synthetic.labels), pure=False))
+    folder.write(_MADE_FROM, json.dumps(recipe).encode())
+
+
+def _write_label(label: int, folder: Folder, synthetic: Synthetic) -> None:
+    for name, content in demo_files(label, synthetic.clips, synthetic.seed):
+        folder.write(name, content)

@@ -1,0 +1,81 @@
+"""The head of a classifier: from what its HMMs say about clips to probabilities."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from annotated_types import Ge, Gt, Interval
+from scipy.special import softmax
+
+from pdfproj_dist.heads.calibration import stack, stack_in_sample
+from pdfproj_dist.heads.mixture import LEAST_L, MOST_L, PAPER_ANNEALING, Mixture, behind_best
+from pdfproj_dist.limits import Share
+
+Method = Literal["fusion", "mixture"]
+Annealing = Annotated[float, Interval(ge=LEAST_L, le=MOST_L)]
+Weight = Annotated[float, Ge(0)]
+Prior = Annotated[float, Gt(0)]
+
+
+class Evidence(NamedTuple):
+    """Everything that the models say about some clips."""
+
+    cube: np.ndarray  # (clips, labels, branches): log J + log p(Z|H)
+    n_samples: np.ndarray  # (clips,): N of eq. 6
+    regressions: np.ndarray  # (clips, labels, regressions); none outside the fusion
+
+    @classmethod
+    def of(
+        cls, cube: np.ndarray, n_samples: np.ndarray, regressions: np.ndarray | None
+    ) -> "Evidence":
+        none = np.empty((*cube.shape[:2], 0))
+        return cls(cube, n_samples, none if regressions is None else regressions)
+
+    def take(self, clips: np.ndarray) -> "Evidence":
+        return Evidence(*(array[clips] for array in self))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How the headline classifier decides."""
+
+    method: Method
+    annealing: Annealing = PAPER_ANNEALING
+    weights: tuple[Weight, ...] | None = None  # the mixture's α, by branch
+    priors: tuple[Prior, ...] | None = None  # by label
+    # In the fusion, a root keeps one branch's wild likelihood from outvoting all the others.
+    branch_root: Share = 0.5
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture(self.annealing, self.weights, self.priors)
+
+    def experts(self, evidence: Evidence) -> np.ndarray:
+        """The scores (clips, labels, experts) that a calibration weighs, without priors."""
+        cube, n_samples, regressions = evidence
+        if self.method == "mixture":
+            return Mixture(self.annealing, self.weights).scores(cube, n_samples)[..., None]
+        branches = -(behind_best(cube, n_samples) ** self.branch_root)
+        return np.concatenate([regressions, branches], axis=2)
+
+
+class Calibration(NamedTuple):
+    weights: np.ndarray  # (experts,)
+    shares: np.ndarray  # (labels,): of the training clips
+
+    @classmethod
+    def fit(
+        cls, rule: Rule, evidence: Evidence, truth: np.ndarray, counts: np.ndarray, held_out: bool
+    ) -> "Calibration":
+        """Calibrate on some training clips' evidence, given each label's count of them all."""
+        experts = rule.experts(evidence)
+        weights = stack(experts, truth) if held_out else stack_in_sample(experts)
+        return cls(weights, counts / counts.sum())
+
+    def probabilities(self, rule: Rule, evidence: Evidence) -> np.ndarray:
+        logits = rule.experts(evidence) @ self.weights
+        if rule.priors and rule.method == "mixture":  # inside eq. 6, so that its choice stands
+            logits += self.weights[0] * np.log(rule.priors)
+        elif rule.priors:  # in place of the training shares, which the fusion has learned
+            logits += np.log(rule.priors / self.shares)
+        return softmax(logits, axis=1)
