@@ -12,7 +12,7 @@ from itertools import pairwise
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.folders import AUDIO_EXTENSIONS, Finder
 from pdfproj_dist.data.names import split_named, words
-from pdfproj_dist.data.tables import Row, Table, Times, as_seconds, read_table
+from pdfproj_dist.data.tables import Row, Table, Times, as_seconds, read_table, shown, unescaped
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.decoding import seconds_in
@@ -160,7 +160,7 @@ def _clip(row: Row, table: Table, columns: _Columns, finder: Finder, times: Time
             f"has {len(row.cells)} cells, but the header names {len(table.header)}. Name every "
             f"column, and put quotation marks around a cell that holds {table.delimiter!r}."
         )
-    cells = {column: row.cell(place) for column, place in columns.items()}
+    cells = {column: unescaped(row.cell(place)) for column, place in columns.items()}
     problems = [
         f"`{column}` is blank. Fill it in, or remove the row."
         for column in (*_REQUIRED, *_GROUPING)
@@ -287,9 +287,9 @@ def _names_audio(cell: str) -> bool:
 
 
 def _option(named: Mapping[str, str]) -> str:
-    pairs = ",".join(f"{ours}={locations.redact(theirs)[:80]}" for ours, theirs in named.items())
+    pairs = ",".join(f"{ours}={shown(theirs)}" for ours, theirs in named.items())
     return f"--columns {shlex.quote(pairs)}"
 
 
 def _listed(header: list[str]) -> str:
-    return locations.redact(", ".join(header)[:300])
+    return shown(", ".join(header), 300)

@@ -17,6 +17,7 @@ from pdfproj_dist.limits import MAX_CLIPS
 
 DELIMITERS = "\t;,|"
 _TITLE_ROWS = 100  # how far down a header is looked for
+_LONGEST_TIME = 64  # characters
 _NO_TIME = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
 _TIME = re.compile(r"(-)?(?:(?:(\d+):)?(\d+):)?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?)(?: ?s)?", re.I)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
@@ -167,14 +168,25 @@ class Times:
             )
         if (seconds := as_seconds(cell)) is None:
             raise InputError(
-                f"is {locations.redact(cell)!r}. Give the time from the file's beginning, "
-                "like 61.5 or 1:01.5."
+                f"is {shown(cell)!r}. Give the time from the file's beginning, like 61.5 or 1:01.5."
             )
         return seconds
 
 
+def unescaped(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    return cell[1:] if cell[:1] == "'" and re.match("[' ]*[=+@-]", cell[1:]) else cell
+
+
+def shown(text: str, length: int = 80) -> str:
+    """The beginning of a user's text, for a message."""
+    return locations.redact(text[:5000])[:length]
+
+
 def as_seconds(cell: str) -> float | None:
     """The time that a cell seems to hold, if any. A lone comma counts as a decimal mark."""
+    if len(cell) > _LONGEST_TIME:
+        return None
     if grouped := _GROUPED.fullmatch(cell):
         cell = cell.replace(grouped[1], "")
     if not (found := _TIME.fullmatch(cell.replace(",", "."))):

@@ -14,8 +14,8 @@ from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.decoding import read_header, stream
 from pdfproj_dist.model.bandwidth import check_rate
-from pdfproj_dist.model.statistics import attack
 from pdfproj_dist.model.model import Label, Model, Sound
+from pdfproj_dist.model.statistics import attack
 
 _BLOCK_SAMPLES = 1 << 18
 _DIGITS = 4  # of times and probabilities
