@@ -25,6 +25,7 @@ from pdfproj_dist.data.tables import (
     parse_table,
     read_table,
     read_text,
+    unescaped,
 )
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
@@ -322,11 +323,15 @@ def _raven(table: Table, label: str | None) -> list[Mark]:
     place = {words(cell): index for index, cell in enumerate(table.header)}
     begin, end, offset = map(place.get, ("begin time s", "end time s", "file offset s"))
     labels = _raven_label(table, label) if table.rows else None
-    rows = [(row.cell(begin), row.cell(end), row.cell(labels), row.origin) for row in table.rows]
+    rows = [
+        (row.cell(begin), row.cell(end), unescaped(row.cell(labels)), row.origin)
+        for row in table.rows
+    ]
     marks = _marks(rows, table.delimiter)
     files = place.get("begin path", place.get("begin file"))
     marks = [
-        m._replace(recording=row.cell(files)) for m, row in zip(marks, table.rows, strict=True)
+        m._replace(recording=unescaped(row.cell(files)))
+        for m, row in zip(marks, table.rows, strict=True)
     ]
     # Over a sequence of files, Raven's clock runs on from one to the next.
     if offset is not None:

@@ -79,6 +79,11 @@ def test_files_from_the_real_programs_are_read(shared_data):
     assert counts["opensoundscape_empty.Table.1.selections.txt"] == 0
 
 
+def test_a_formula_that_was_escaped_comes_back_as_it_was(tmp_path):
+    write(tmp_path, {"a.wav": None, "a.txt": RAVEN + "1\tView\t1\t1\t2\t0\t'=1+1"})
+    assert events(tmp_path) == [(1, 2, "=1+1")]
+
+
 def test_a_point_starts_an_event_of_its_labels_usual_length(tmp_path):
     write(tmp_path, {"a.wav": None, "a.txt": "0\t0.5\ta\n1\t1\ta\n2\t2\ta\n2.25\t2.25\ta\n5\t5\ta"})
     assert [span[:2] for span in events(tmp_path)] == [

@@ -42,6 +42,11 @@ def test_odd_labels_are_kept_exactly(tmp_path):
         assert [(clip.path, clip.label) for clip in read_source(source)] == expected
 
 
+def test_a_formula_that_was_escaped_comes_back_as_it_was(tmp_path):
+    source = manifest(tmp_path, "path,label\nx.wav,'=1+1\ny.wav,''@a\nz.wav,'o")
+    assert [clip.label for clip in read_source(source)] == ["=1+1", "'@a", "'o"]
+
+
 def test_clutter_nesting_and_links(tmp_path):
     root = tmp_path / "set"
     touch(root, *CLUTTER, "a/x.WAV", "a/day 1/y.flac", "../elsewhere/z.wav")
