@@ -101,6 +101,9 @@ def stream(path: str, seconds: float) -> Iterator[np.ndarray]:
                         pending = []
         except CutShortError:
             is_short = True
+        except NotAudioError:
+            if not is_short:  # or else the decoder has only met the missing end
+                raise
     if pending:
         yield np.concatenate(pending)
     if is_short:

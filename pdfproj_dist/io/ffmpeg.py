@@ -114,8 +114,10 @@ def _index(audio: AudioFile, kind: str | None) -> _Index:
         codec, tick = track.codec_context, float(track.time_base)
         lossy = not codec.codec.lossless
         if _states_times(container, track):
-            packets, length = track.index_entries, round(track.duration * tick * codec.rate)
-            is_short = bool(len(packets)) and packets[-1].pos + packets[-1].size > audio.size
+            length, is_short = (
+                round(track.duration * tick * codec.rate),
+                _lacks_end(container, track),
+            )
             return _Index(Header(codec.rate, codec.channels, length, lossy, is_short), [], [])
         marks: list[tuple[int, int]] = []
         formats: dict[tuple[int, int], int] = {}  # the frames at each rate and channel count
@@ -136,6 +138,13 @@ def _index(audio: AudioFile, kind: str | None) -> _Index:
     marks = marks if can_seek and not others else []
     header = Header(rate, channels, length, lossy, is_short)
     return _Index(header, [position for position, _ in marks], [stamp for _, stamp in marks])
+
+
+def _lacks_end(container: Any, track: Any) -> bool:
+    with suppress(av.FFmpegError):
+        container.seek((track.start_time or 0) + track.duration, stream=track)
+        return {packet.is_corrupt for packet in container.demux(track) if packet.size} != {False}
+    return True
 
 
 def _frames(container: Any, track: Any) -> Iterator[Any]:

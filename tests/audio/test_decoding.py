@@ -159,13 +159,18 @@ def test_an_interrupted_copy_is_refused_but_can_be_scanned(tmp_path, suffix, kep
     np.testing.assert_allclose(left, whole[: len(left)], atol=1e-5)
 
 
-def test_an_m4a_that_ends_between_packets_is_refused(tmp_path):
+def test_an_m4a_that_is_cut_short_is_refused_but_can_be_scanned(tmp_path):
     path = Path(write_with_av(tmp_path / "a.m4a", WAVE[:RATE], "alac", movflags="faststart"))
     with av.open(str(path)) as container:
         starts = [packet.pos for packet in container.demux()]
-    path.write_bytes(path.read_bytes()[: starts[1]])
-    with pytest.raises(InputError, match="cut short"):
-        decode(str(path))
+    for kept in (starts[-2] + 99, starts[2]):
+        path.write_bytes(path.read_bytes()[:kept])
+        with pytest.raises(InputError, match="cut short"):
+            decode(str(path))
+    blocks = []
+    with pytest.raises(CutShortError):
+        blocks.extend(stream(str(path), 1))
+    np.testing.assert_array_equal(np.concatenate(blocks), WAVE[:8192])
 
 
 @pytest.mark.parametrize(
