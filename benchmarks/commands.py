@@ -1,6 +1,7 @@
 """Whole commands, from process start to exit, against stock hmmlearn on the same cores."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ import tomli_w
 from dask.system import CPU_COUNT
 
 from benchmarks.engines import core_seconds
+from pdfproj_dist.data.synthetic import demo_files
 from pdfproj_dist.projection.tables import TABLE_1
 
 
@@ -60,7 +62,7 @@ def hmmlearn_seconds(audio: Path, labels: int = 2) -> float:
 
 
 def whole_jobs(audio: Path, folder: Path) -> dict[str, Cost]:
-    """Each preset from nothing, and then two reruns of it."""
+    """Each preset from nothing, and then reruns of it with one change."""
     costs = {}
     for preset in ("paper", "default"):
         (home := folder / preset).mkdir()
@@ -68,6 +70,11 @@ def whole_jobs(audio: Path, folder: Path) -> dict[str, Cost]:
         costs[preset] = run(home, "job", **job)
         costs[f"{preset}, another l"] = run(home, "job", **job, decision={"annealing": -2})
     rows = [*map(vars, TABLE_1), {"kind": "mfcc", "segment": 768, "size": 32}]
-    job = {"source": str(audio), "preset": "paper", "branches": rows}
-    costs["paper, one more branch"] = run(folder / "paper", "job", **job)
+    job = {"source": str(audio), "preset": "paper"}
+    costs["paper, one more branch"] = run(folder / "paper", "job", **job, branches=rows)
+    labels, grown = sorted(audio.iterdir()), shutil.copytree(audio, folder / "grown")
+    for name, content in demo_files(len(labels), len(list(labels[0].iterdir())), seed=0):
+        (grown / name).parent.mkdir(exist_ok=True)
+        (grown / name).write_bytes(content)
+    costs["paper, one more label"] = run(folder / "paper", "grown", **job | {"source": str(grown)})
     return costs

@@ -1,5 +1,6 @@
 """Every speed and memory figure but the engines', on synthetic sets. Linux only."""
 
+import json
 import shutil
 import tempfile
 import time
@@ -19,7 +20,7 @@ from pdfproj_dist import MixtureClassifier
 from pdfproj_dist.data.synthetic import SAMPLE_RATE, write_demo_set
 from pdfproj_dist.workflow.warmup import ensure_compiled
 
-PARTS = ("jobs", "workers", "shapes", "tenfold")
+PARTS = ("jobs", "workers", "shapes", "tenfold", "large")
 _REPEATS = 3
 
 
@@ -97,14 +98,41 @@ def tenfold(audio: Path, scratch: Path, labels: int, clips: int) -> None:
         show(f"tenfold: {preset}", f"{costs[0]}; {costs[1]}; {ratios[0]:.1f}×, {ratios[1]:.2f}×")
 
 
+def write_taps(folder: Path, labels: int, clips: int) -> Path:
+    """A manifest of rings of 50 ms at 8 kHz, 200 to a file. Each label has two modes of its own."""
+    random, time, rows = np.random.default_rng(0), np.arange(400) / 8000, ["path,label,start,end"]
+    for label, modes in enumerate(random.uniform(300, 3200, (labels, 2, 1, 1))):
+        for first in range(0, clips, 200):
+            count, name = min(200, clips - first), f"{label}-{first}.wav"
+            rings = np.sin(2 * np.pi * modes * random.normal(1, 0.03, (2, count, 1)) * time)
+            taps = 0.3 * rings.sum(axis=0) * np.exp(-60 * time) + random.normal(
+                0, 0.05, (count, 400)
+            )
+            soundfile.write(folder / name, taps.ravel(), 8000)
+            rows += [f"{name},{label},{n / 20},{(n + 1) / 20}" for n in range(count)]
+    (folder / "taps.csv").write_text("\n".join(rows))
+    return folder / "taps.csv"
+
+
+def large(audio: Path, scratch: Path, labels: int, clips: int) -> None:
+    """At the default size, 200,000 clips of 50 labels."""
+    source = write_taps(scratch, labels * 25 // 12, clips * 4000 // 102)
+    cost = commands.run(scratch, "job", source=str(source))
+    summary = json.loads((scratch / "runs/job/summary.json").read_text())
+    figures = f"error {summary['error_rate']:.2%}, calibration {summary['calibration_error']:.3f}"
+    show(f"{summary['clips']:,} clips of {summary['labels']} labels", f"{cost}; {figures}")
+
+
 def main(parts: Sequence[str] = PARTS, *, labels: int = 24, clips: int = 102) -> None:
-    """Run some of: jobs, workers, shapes and tenfold. The default size is the paper's."""
+    """Run some of: jobs, workers, shapes, tenfold and large. The default size is the paper's."""
     ensure_compiled()
     with tempfile.TemporaryDirectory() as audio:
         write_demo_set(Path(audio), labels=labels, clips=clips)
         for part in parts:
             with tempfile.TemporaryDirectory() as scratch:
-                measure = {each.__name__: each for each in (jobs, workers, shapes, tenfold)}[part]
+                measure = {each.__name__: each for each in (jobs, workers, shapes, tenfold, large)}[
+                    part
+                ]
                 measure(Path(audio), Path(scratch), labels, clips)
 
 

@@ -19,7 +19,9 @@ def test_engines(small_set, capsys):
     assert len(re.findall(r"hmmlearn +\d+\.\d\d s", capsys.readouterr().out)) == 24
 
 
-@pytest.mark.parametrize(("part", "lines"), [("jobs", 14), ("workers", 11), ("tenfold", 2)])
+@pytest.mark.parametrize(
+    ("part", "lines"), [("jobs", 15), ("workers", 11), ("tenfold", 2), ("large", 1)]
+)
 def test_speed(part, lines, capsys):
     speed.main([part], labels=2, clips=6)
     assert len(capsys.readouterr().out.splitlines()) == lines

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Destination:
     def __repr__(self) -> str:
         return "Destination"  # for a fingerprint, as no piece depends on it
 
-    @property
+    @cached_property
     def features(self) -> FeatureStore:
         plan = self.job.plan
         conditioner, total = plan.design.conditioner, int(plan.n_samples.sum())

@@ -45,13 +45,13 @@ class Facts(NamedTuple):
         steps = abs(np.diff(mono))
         rim = max(2, round(_PADDING_SECONDS * sample_rate))
         length = scipy.fft.next_fast_len(frames, real=True)
-        energy = np.square(abs(scipy.fft.rfft(mono, length))).cumsum()
+        energy = np.square(scipy.fft.rfft(mono, length).view(np.float32)).cumsum()  # two to a bin
         rows = np.concatenate([mono, np.zeros(-frames % SKETCH_SIZE, np.float32)])
         rows = rows.reshape(-1, SKETCH_SIZE)
         sketch = np.einsum("ij,ij->j", rows, _SIGNS.take(np.arange(len(rows)), 0, mode="wrap"))
         norm = np.sqrt(sketch @ sketch) or 1
         # Rounding, with dither, adds noise of up to about half the smallest step to each sample.
-        rounding = steps[steps > 0].min(initial=1) * np.sqrt(frames) / norm
+        rounding = (steps + (steps == 0)).min(initial=1) * np.sqrt(frames) / norm
         return cls(
             digest(samples, sample_rate),
             sample_rate,
@@ -59,7 +59,7 @@ class Facts(NamedTuple):
             frames,
             lossy,
             not (steps[:rim].any() and steps[-rim:].any()),
-            float(np.searchsorted(energy, _LOW_SHARE * energy[-1]) * sample_rate / length),
+            float(np.searchsorted(energy, _LOW_SHARE * energy[-1]) * sample_rate / length / 2),
             sketch / norm,
             _FARTHEST if lossy else min(float(_NEAREST + rounding), _FARTHEST),
         )

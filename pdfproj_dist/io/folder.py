@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,7 +31,7 @@ class Folder:
 
     @property
     def is_local(self) -> bool:
-        return self.system.protocol == ("file", "local")
+        return not locations.is_url(self.location) or self.system.protocol == ("file", "local")
 
     @property
     def system(self) -> Any:
@@ -38,8 +39,11 @@ class Folder:
 
     def path(self, name: str = "") -> str:
         """An entry's path within `system`."""
-        root = locations.file_system(self.location)[1].rstrip("/")
-        return posixpath.join(root, name) if name else root
+        return posixpath.join(self._root, name) if name else self._root
+
+    @cached_property
+    def _root(self) -> str:
+        return locations.file_system(self.location)[1].rstrip("/")
 
     def exists(self, name: str) -> bool:
         try:
