@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 import cyclopts
 import numpy as np
-from pdfproj_dist.model.presets import PRESETS
 from threadpoolctl import threadpool_limits
 
 from pdfproj_dist.data.synthetic import SAMPLE_RATE
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.scoring import score
-from pdfproj_dist.hmm.training import train
+from pdfproj_dist.hmm.training import Recipe, train
 from pdfproj_dist.io.decoding import decode
+from pdfproj_dist.model.settings import PRESETS
 from pdfproj_dist.projection.branch import Branch, common_shift, project_clips
 from pdfproj_dist.projection.conditioning import Conditioner
 from pdfproj_dist.projection.tables import TABLE_1
 
-RECIPE = PRESETS["paper"].recipe
+RECIPE = Recipe(**PRESETS["paper"].hmm.model_dump())
 FOLDS = 3
 
 
