@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pdfproj_dist.cluster.running import run_job, submit_job
     from pdfproj_dist.errors import InputError, RunError
     from pdfproj_dist.estimator import MixtureClassifier, load_model
+    from pdfproj_dist.event_detector import EventDetector
     from pdfproj_dist.projection.branch import Branch
     from pdfproj_dist.reporting.accessor import open_cube
     from pdfproj_dist.storage.status import cancel_job, job_status
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Branch",
+    "EventDetector",
     "InputError",
     "MixtureClassifier",
     "RunError",
@@ -28,6 +30,7 @@ __all__ = [
 # Imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "Branch": "projection.branch",
+    "EventDetector": "event_detector",
     "InputError": "errors",
     "MixtureClassifier": "estimator",
     "RunError": "errors",

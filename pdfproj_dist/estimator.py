@@ -207,7 +207,10 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return self._model().log_likelihood(self._sounds(X, sample_rate))
 
     def detect(
-        self, recording: ArrayLike | str | os.PathLike, sample_rate: int | None = None
+        self,
+        recording: ArrayLike | str | os.PathLike,
+        sample_rate: int | None = None,
+        threshold: float | None = None,
     ) -> list[Event]:
         """Find the events in a recording, in order of time.
 
@@ -217,12 +220,17 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             A file or a waveform, of any length.
         sample_rate
             The waveform's rate, if it is not the classifier's.
+        threshold
+            The least probability of an event. A detector's default gave its best held-out F1, and
+            that of a classifier of cut clips is 0.
         """
         model = self._model()
         if isinstance(recording, str | os.PathLike):
-            return detect_in_file(model, os.fspath(recording))
+            return detect_in_file(model, os.fspath(recording), threshold)
         rate = _known_rate(self._rate(sample_rate))
-        return detect(model, stream_waveform(recording, rate, "the recording"), rate)
+        return detect(
+            model, stream_waveform(recording, rate, "the recording"), rate, threshold=threshold
+        )
 
     def synthesise(self, label: Any, count: int = 1, seed: int = 0) -> list[np.ndarray]:
         """Draw waveforms from a label's HMM, at `model_.design.sample_rate`.
@@ -297,8 +305,13 @@ def load_model(folder: str | os.PathLike) -> MixtureClassifier:
     values["priors"] = priors and dict(zip(model.labels, priors, strict=True))
     values["false_alarm_rate"] = model.design.false_alarm_rate
     classifier = MixtureClassifier(model.design.waveform_rate, **values)
-    classifier.model_, classifier.classes_ = model, np.array(model.labels)
+    classifier.model_, classifier.classes_ = model, _classes(model)
     return classifier
+
+
+def _classes(model: Model) -> np.ndarray:
+    """The labels, each of its own type: a detector's last is text whatever the others are."""
+    return np.array(model.labels, object if len(set(map(type, model.labels))) > 1 else None)
 
 
 def _as_list(given: Any) -> list:

@@ -7,6 +7,7 @@ from annotated_types import Interval
 MAX_CLIP_SECONDS = 120
 MAX_CLIP_SAMPLES = 12_000_000  # for each channel: 120 s at 96 kHz, 31 s at 384 kHz
 MAX_CLIP_VALUES = 96_000_000  # over all channels: 31 s of 64 at 48 kHz
+MAX_EVENT_SECONDS = 30  # that a detector is trained on
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 768_000
 MAX_CHANNELS = 64

@@ -1,7 +1,8 @@
 """The commands that apply a saved classifier to clips."""
 
 from pdfproj_dist.cli.models import ready_model
-from pdfproj_dist.cli.output import error_cells, print_json, print_table
+from pdfproj_dist.cli.output import error_cells, print_detection, print_json, print_table
+from pdfproj_dist.errors import InputError
 
 
 def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
@@ -38,11 +39,14 @@ def evaluate(
     source: str,
     /,
     *,
+    task: str | None = None,
+    collar: float | None = None,
+    threshold: float | None = None,
     columns: str | None = None,
     audio: str | None = None,
     json: bool = False,
 ) -> None:
-    """Test a saved classifier on new labelled audio.
+    """Test a saved model on new labelled audio.
 
     Parameters
     ----------
@@ -50,6 +54,12 @@ def evaluate(
         A model's folder, or its run's.
     source
         A manifest, a folder with one subfolder for each label, or a job file that names one.
+    task
+        `classify`, or `detect` to score the events that it finds in annotated recordings.
+    collar
+        Seconds by which a found event's start may miss; the model's own by default.
+    threshold
+        The least probability of an event; the model's own by default.
     columns
         A table's own names for its columns, as in path=filename,label=category.
     audio
@@ -60,10 +70,19 @@ def evaluate(
     from pdfproj_dist.model.batch import evaluate_clips
     from pdfproj_dist.workflow.job import load_job
 
-    job = load_job(source, columns=columns, audio=audio)
-    result = evaluate_clips(ready_model(model), job.clips())
+    job = load_job(source, task=task, collar=collar, columns=columns, audio=audio)
+    if job.task == "detect":
+        from pdfproj_dist.workflow.detection_results import evaluate_detection
+
+        result = evaluate_detection(ready_model(model), job.rows(), job.collar, threshold)
+    elif threshold is not None:
+        raise InputError("--threshold is for the task `detect`. Add --task detect.")
+    else:
+        result = evaluate_clips(ready_model(model), job.clips())
     if json:
         print_json(result)
+    elif job.task == "detect":
+        print_detection(result)
     else:
         lines = [*result["labels"], result | {"label": "All labels"}]
         rows = ([each["label"], f"{each['clips']:,}", *error_cells(each)] for each in lines)

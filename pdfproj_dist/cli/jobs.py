@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from pdfproj_dist.cli.output import error_cells, print_table, progress_bars, short_location
+from pdfproj_dist.cli.output import (
+    error_cells,
+    print_detection,
+    print_table,
+    progress_bars,
+    short_location,
+)
 
 if TYPE_CHECKING:
     from pdfproj_dist.workflow.job import Job
@@ -20,6 +26,10 @@ if TYPE_CHECKING:
 class JobOptions:
     out: str | None = None
     "The run's folder or URL; runs/NAME by default."
+    task: str | None = None
+    "`classify` for cut clips, or `detect` to learn to find the events in annotated recordings."
+    collar: float | None = None
+    "Seconds by which a found event's start may miss; a third of a typical event by default."
     columns: str | None = None
     "A table's own names for its columns, as in path=filename,label=category."
     audio: str | None = None
@@ -42,6 +52,8 @@ class JobOptions:
     def settings(self) -> dict[str, Any]:
         """The job file's keys that these options override."""
         values = {
+            "task": self.task,
+            "collar": self.collar,
             "columns": self.columns,
             "audio": self.audio,
             "preset": self.preset,
@@ -57,11 +69,14 @@ def demo(*, options: JobOptions | None = None) -> None:
     options = _begin(options)
     from pdfproj_dist.workflow.job import Job
 
-    _run(Job.checked({"name": "demo", "synthetic": {}, **options.settings()}, "demo"), options)
+    values: dict[str, Any] = {"name": "demo", "synthetic": {}}
+    if (options.task or "").strip().lower() == "detect":
+        values = {"name": "demo-detect", "synthetic": {"labels": 6, "clips": 32}}
+    _run(Job.checked(values | options.settings(), "demo"), options)
 
 
 def run(source: str, /, *, options: JobOptions | None = None) -> None:
-    """Train and test classifiers on labelled audio.
+    """Train and test classifiers on labelled audio, or a detector on annotated recordings.
 
     Parameters
     ----------
@@ -111,6 +126,24 @@ def _terminated_like_ctrl_c() -> Iterator[None]:
 
 
 def print_results(summary: dict[str, Any]) -> None:
+    out = short_location(summary["out"])
+    model = shlex.quote(f"{out}/model")
+    if summary.get("task") == "detect":
+        kind = "synthetic recordings" if summary["synthetic"] else "recordings"
+        marks = ", optimistic" * summary["optimistic"]
+        print(f"{summary['name']}: {summary['recordings']:,} held-out {kind}{marks}\n")
+        print_detection(summary)
+        uses = [["Events", f"{out}/events.csv"], ["Detect", f"pdfproj detect {model} RECORDING"]]
+    else:
+        _print_errors(summary)
+        uses = [["Classify", f"pdfproj predict {model} FILE"]]
+    cube = ["Cube", f"xarray.open_zarr({out + '/cube.zarr'!r})"]
+    mlflow = ["MLflow", summary.get("mlflow") or "pdfproj ui"]
+    print()
+    print_table(["Report", f"{out}/report.html"], [cube, *uses, mlflow])
+
+
+def _print_errors(summary: dict[str, Any]) -> None:
     kind = "synthetic clips" if summary["synthetic"] else "clips"
     print(f"{summary['name']}: {summary['clips']:,} held-out {kind}, {summary['labels']} labels\n")
     rows = [
@@ -129,13 +162,3 @@ def print_results(summary: dict[str, Any]) -> None:
         print("", *(note for note in summary["notes"] if note.startswith("The error is")), sep="\n")
     if any(each["optimistic"] for each in summary["choices"]):
         print("\nOptimistic: branches, weights or l were chosen on the clips that are scored.")
-    out = short_location(summary["out"])
-    print()
-    print_table(
-        ["Report", f"{out}/report.html"],
-        [
-            ["Cube", f"xarray.open_zarr({out + '/cube.zarr'!r})"],
-            ["Classify", f"pdfproj predict {shlex.quote(out + '/model')} FILE"],
-            ["MLflow", summary.get("mlflow") or "pdfproj ui"],
-        ],
-    )

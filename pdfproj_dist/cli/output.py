@@ -39,6 +39,24 @@ def error_cells(result: Mapping[str, Any]) -> list[str]:
     return [f"{result['errors']:,}", f"{result['error_rate']:.2%}", f"{low:.2%} to {high:.2%}"]
 
 
+def print_detection(result: Mapping[str, Any]) -> None:
+    """A detector's figures, by label and overall."""
+    rows = (
+        [
+            each["label"],
+            *(f"{each[key]:,}" for key in ("marked", "found")),
+            *(f"{each[key]:.3f}" for key in ("precision", "recall", "f1")),
+            f"{each['false_alarms_per_hour']:,.1f}",
+            "" if each["onset_error"] is None else f"{1000 * each['onset_error']:.1f} ms",
+            "" if each["sequence_error"] is None else f"{each['sequence_error']:.2%}",
+        ]
+        for each in [*result["labels"], {**result, "label": "All labels"}]
+    )
+    counts, errors = ["Marked", "Found"], ["False/hour", "Onset error", "Sequence error"]
+    print_table(["Label", *counts, "Precision", "Recall", "F1", *errors], rows)
+    print(f"\nCollar {result['collar']:g} s. Threshold {result['threshold']:g}.")
+
+
 @contextmanager
 def progress_bars() -> Iterator[Callable[[Mapping[str, tuple[int, int]]], None]]:
     """A bar for each stage on a terminal; elsewhere, a line for each quarter of the job."""

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal
@@ -55,7 +55,7 @@ def drive(
     log = _Log(planned, folder, tracking_uri, status)
     try:
         executor = DaskExecutor(planned, address)
-        unlogged = dict(executor.training.hmms)
+        unlogged = dict(executor.hmms)
         for attempt in reversed(range(_ATTEMPTS)):
             try:
                 _compute(executor, client, monitor, report, unlogged, log)
@@ -64,7 +64,7 @@ def drive(
                 if not attempt:
                     raise
                 _discard_damaged(executor, client, monitor)
-        log.finish()
+        log.finish(executor.detectors)
         with suppress(OSError):  # the results stand, and the next job trims the cache
             _tidy(executor, log_failed=bool(status.tracking_error))
     except BaseException as error:
@@ -117,7 +117,7 @@ def _discard_damaged(executor: DaskExecutor, client: Client, monitor: Monitor) -
 def _tidy(executor: DaskExecutor, log_failed: bool) -> None:
     training, cache, unwanted = executor.training, executor.cache, set()
     if log_failed:  # only the log reads some of these, and the next run must be able to
-        cache.discard_damaged([each.name for stacks in training.hmms.values() for each in stacks])
+        cache.discard_damaged([each.name for stacks in executor.hmms.values() for each in stacks])
     if not executor.to.job.job.keep_features:
         executor.to.features.remove()
         unwanted = {
@@ -137,6 +137,8 @@ class _Log:
         job, table = planned.job.model_dump(mode="json", exclude_none=True), planned.plan.table
         table = table.take(np.lexsort((table.fold, table.digest, table.label)))
         key = fingerprint((job, planned.plan.labels, table.digest, table.label, table.fold))
+        if plan := planned.detection:
+            key = fingerprint((key, plan.stretches.digest, plan.bounds, plan.roles, plan.marks))
         self._tracker = Tracker(uri, folder, job, key)
         self._entries: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._outcome: Outcome | None = None
@@ -153,7 +155,9 @@ class _Log:
         parameters, labels = {**vars(view.branch), "form": view.form}, list(map(str, plan.labels))
         self._entries.put(partial(self._tracker.log_branch, view.name, parameters, named, labels))
 
-    def finish(self) -> None:
+    def finish(self, detectors: Mapping[str, Piece]) -> None:
+        for fold, files in detectors.items():
+            self._entries.put(partial(self._tracker.log_fold, fold, files))
         self._entries.put(self._tracker.finish)
         self._entries.put(None)
         self._written.wait()

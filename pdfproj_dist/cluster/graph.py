@@ -8,19 +8,22 @@ from typing import NamedTuple
 
 from dask.task_spec import Task, TaskRef
 
+from pdfproj_dist.cluster.detecting import publish_detection
 from pdfproj_dist.cluster.planning import PlannedJob
 from pdfproj_dist.cluster.publishing import Destination, export_features, publish
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.model.design import View
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage.cache import Cache
 from pdfproj_dist.storage.pieces import SUFFIX, Piece
+from pdfproj_dist.workflow.detection import DetectorTraining
 from pdfproj_dist.workflow.evaluate import evaluate
 from pdfproj_dist.workflow.executor import Executor, fingerprint
 from pdfproj_dist.workflow.train import train
 
-STAGES = ("features", "training", "scoring", "deciding", "publishing")
+STAGES = ("features", "training", "scoring", "deciding", "testing", "publishing")
 _LOADING = threading.Lock()
 
 
@@ -64,8 +67,20 @@ class DaskExecutor(Executor):
         super().__init__(self.cache)
         self.to = Destination(planned, Folder(address.folder), address.ticket)
         self.training = training = train(planned.plan, self)
-        results = {"evaluation": evaluate(training), "model": training.model}
-        self.goals = [training.hmms, self.add("publishing", publish, to=self.to, **results)]
+        # What MLflow gets beside the run's files: each branch's HMMs, or each fold's detector.
+        self.hmms: dict[View, list[Piece]] = {}
+        self.detectors: dict[str, Piece] = {}
+        if plan := planned.detection:
+            detector = DetectorTraining(planned.plan, plan, self)
+            self.detectors = {plan.fold_name(fit): detector.models[fit] for fit in plan.test_fits}
+            results = {"models": detector.models, "tests": detector.tests}
+            published = self.add("publishing", publish_detection, to=self.to, **results)
+        else:
+            self.hmms, tested = training.hmms, evaluate(training)
+            published = self.add(
+                "publishing", publish, to=self.to, evaluation=tested, model=training.model
+            )
+        self.goals = [self.hmms, published]
         self._chunks: dict[tuple[Branch, int], Piece] = {}
         if planned.job.keep_features:
             sealed, self._chunks = export_features(training, self.to)

@@ -25,7 +25,7 @@ from pdfproj_dist.data.fairness import assign_folds, label_problems, telling_tra
 from pdfproj_dist.data.sources import read_source
 from pdfproj_dist.data.splits import UNSCORED, CrossValidation
 from pdfproj_dist.data.survey import Facts, header_problems, inspect_clips, problems_found_quickly
-from pdfproj_dist.data.synthetic import demo_files
+from pdfproj_dist.data.synthetic import demo_files, demo_recording_files, demo_recordings
 from pdfproj_dist.data.table import ClipTable
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.heads.baselines import MOST_BINS
@@ -39,6 +39,11 @@ from pdfproj_dist.storage import run
 from pdfproj_dist.storage.cache import Cache, bound
 from pdfproj_dist.storage.pieces import Arrays, LostPieceError, Piece
 from pdfproj_dist.workflow.blocks import Blocks
+from pdfproj_dist.workflow.detection_plan import (
+    DetectionPlan,
+    Surveyor,
+    plan_detection,
+)
 from pdfproj_dist.workflow.executor import fingerprint
 from pdfproj_dist.workflow.job import Job, Synthetic
 from pdfproj_dist.workflow.plan import Plan, make_plan, typical_seconds
@@ -48,8 +53,10 @@ URGENT = 10  # a Dask priority: someone is waiting, and other jobs' tasks may be
 _MOST_DECODED = 10_000
 _MADE_FROM = ".synthetic.json"
 _GENERATED = re.compile(
-    r"[a-z-]+\d+mm-[a-z]+/\d+\.wav(\.\w+\.partial)?|(.*/)?\.(synthetic\.json.*|DS_Store)"
+    r"([a-z-]+\d+mm-[a-z]+/|recording-)\d+\.(wav|txt)(\.\w+\.partial)?"
+    r"|(.*/)?\.(synthetic\.json.*|DS_Store)"
 )
+_DETECTION = "detection."
 _DESIGN = TypeAdapter(Design)
 
 
@@ -61,26 +68,33 @@ class PlannedJob:
     notes: list[str]
     caveats: list[str]  # the reasons why the headline is optimistic
     is_synthetic: bool
+    detection: DetectionPlan | None = None  # `plan` then holds the marked events
 
     @property
     def messages(self) -> list[str]:
-        return [*(f"The error is optimistic. {each}" for each in self.caveats), *self.notes]
+        headline = "F1" if self.detection else "The error"
+        return [*(f"{headline} is optimistic. {each}" for each in self.caveats), *self.notes]
 
     def to_arrays(self) -> Arrays:
         plan = self.plan
-        about = {each.name: getattr(self, each.name) for each in fields(self)[2:]} | {
+        about = {each.name: getattr(self, each.name) for each in fields(self)[2:-1]} | {
             "job": self.job.model_dump(),
             "settings": plan.settings.model_dump(),
             "design": _DESIGN.dump_python(plan.design, mode="json"),
             "labels": plan.labels,
         }
         arrays = {"edges": plan.edges, "roles": plan.folds.roles}
+        if self.detection:
+            arrays |= {_DETECTION + k: v for k, v in self.detection.to_arrays().items()}
         return plan.table.columns | arrays | {"about": np.array(json.dumps(about).encode())}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PlannedJob":
         columns: dict[str, Any] = dict(arrays)
         about = json.loads(columns.pop("about").item())
+        if own := [key for key in columns if key.startswith(_DETECTION)]:
+            stored = {key.removeprefix(_DETECTION): columns.pop(key) for key in own}
+            about["detection"] = DetectionPlan.from_arrays(stored)
         edges, folds = columns.pop("edges"), CrossValidation(columns.pop("roles"))
         settings, design = (
             Settings(**about.pop("settings")),
@@ -105,15 +119,18 @@ def prepare(job: Job, folder: Folder, client: Client, monitor: Monitor) -> tuple
     bound()  # so that a bad value is refused before any work
     preflight.check_output(client, folder)
     source = job.source or (folder / run.AUDIO).location
+    caches, detects = Cache.choices_for(folder), job.task == "detect"
     with dask.annotate(priority=URGENT), large_graphs():
         if job.synthetic:
-            _make_synthetic_audio(job.synthetic, folder / run.AUDIO, client, monitor)
-        clips = read_source(source) if job.synthetic else job.clips()
+            _make_synthetic_audio(job.synthetic, detects, folder / run.AUDIO, client, monitor)
+        clips = read_source(source) if job.synthetic else job.rows() if detects else job.clips()
         preflight.check_audio(client, clips[0].path)
-        clips, facts, skipped = _survey(job, clips, client, monitor)
-    caches = Cache.choices_for(folder)
-    is_synthetic = is_folder(source) and Folder(source).exists(_MADE_FROM)
-    planned = _plan(job, clips, facts, skipped, is_synthetic, partial(_earlier_blocks, caches))
+        is_synthetic = is_folder(source) and Folder(source).exists(_MADE_FROM)
+        if detects:
+            planned = _plan_detection(job, clips, is_synthetic, partial(_map, client, monitor))
+        else:
+            surveyed = _survey(job, clips, client, monitor)
+            planned = _plan(job, *surveyed, is_synthetic, partial(_earlier_blocks, caches))
     for message in planned.messages:
         logger.warning(message)
     features, rest = _storage_bytes(planned.plan)
@@ -141,6 +158,17 @@ def _is_shared(folder: Folder, client: Client) -> bool:
     return False
 
 
+def _map(
+    client: Client, monitor: Monitor, function: Callable[[Any], list], items: Sequence
+) -> list:
+    """Apply on the cluster a function that gives a result for each of some items."""
+    size = min(500, -(-len(items) // (4 * max(1, sum(client.nthreads().values())))))
+    blocks = [tuple(items[first : first + size]) for first in range(0, len(items), size)]
+    return [
+        each for some in monitor.gather(client.map(function, blocks, pure=False)) for each in some
+    ]
+
+
 def _survey(
     job: Job, clips: Sequence[Clip], client: Client, monitor: Monitor
 ) -> tuple[list[Clip], list[Facts], list[str]]:
@@ -148,16 +176,7 @@ def _survey(
 
     Headers come first, so that most bad input is refused before anything is decoded.
     """
-
-    def for_each(function: Callable[[Sequence[Clip]], list]) -> list:
-        size = min(500, -(-len(clips) // (4 * max(1, sum(client.nthreads().values())))))
-        blocks = [tuple(clips[first : first + size]) for first in range(0, len(clips), size)]
-        return [
-            each
-            for some in monitor.gather(client.map(function, blocks, pure=False))
-            for each in some
-        ]
-
+    for_each = partial(_map, client, monitor, items=clips)
     headers, refusals = for_each(header_problems), label_problems(clips, job.folds)
     if not job.skip_bad_files and (refusals or any(headers)):
         look = partial(problems_found_quickly, clips[:_MOST_DECODED], headers)
@@ -197,7 +216,7 @@ def _plan(
         f"clips are under {filled_rate} Hz, so they lack a band.": table.sample_rate < filled_rate,
         "clips have several channels, of which one is used.": [f.channels > 1 for f in facts],
     }
-    formats = Counter(f"{f.sample_rate} Hz, {f.channels} ch{', lossy' * f.lossy}" for f in facts)
+    formats = Counter(map(_format, facts))
     return PlannedJob(
         job.filled_in(rate, typical_seconds(table)).model_copy(update={"sample_rate": rate}),
         plan,
@@ -210,6 +229,33 @@ def _plan(
         [*caveats, *telling_traits(traits, table.label, labels)],
         is_synthetic,
     )
+
+
+def _plan_detection(
+    job: Job, rows: Sequence[Clip], is_synthetic: bool, on_cluster: Callable[..., list]
+) -> PlannedJob:
+    settings = Settings(**{key: getattr(job, key) for key in Settings.model_fields})
+    options = job.folds, job.collar, job.sample_rate, job.skip_bad_files
+    excerpts, plan, facts, notes, caveats = plan_detection(
+        settings, rows, Surveyor(on_cluster), *options
+    )
+    rate = excerpts.design.sample_rate
+    kinds = dict(zip(plan.stretches.path.tolist(), map(_format, facts), strict=True))
+    return PlannedJob(
+        job.filled_in(rate, typical_seconds(excerpts.table)).model_copy(
+            update={"sample_rate": rate, "collar": plan.settings.collar}
+        ),
+        excerpts,
+        dict(sorted(Counter(kinds.values()).items())),
+        notes,
+        caveats,
+        is_synthetic,
+        plan,
+    )
+
+
+def _format(facts: Facts) -> str:
+    return f"{facts.sample_rate} Hz, {facts.channels} ch{', lossy' * facts.lossy}"
 
 
 def _earlier_blocks(caches: Sequence[Cache], conditioner: Conditioner) -> Iterator[Blocks]:
@@ -235,10 +281,10 @@ def _storage_bytes(plan: Plan) -> tuple[int, int]:
 
 
 def _make_synthetic_audio(
-    synthetic: Synthetic, folder: Folder, client: Client, monitor: Monitor
+    synthetic: Synthetic, recordings: bool, folder: Folder, client: Client, monitor: Monitor
 ) -> None:
     """Fill `folder` with the synthetic set, unless it holds just that already."""
-    recipe = synthetic.model_dump() | {"build": BUILD}
+    recipe = synthetic.model_dump() | {"build": BUILD, "recordings": recordings}
     earlier = json.loads(folder.read(_MADE_FROM)) if folder.exists(_MADE_FROM) else {}
     if earlier == recipe:
         return
@@ -247,11 +293,15 @@ def _make_synthetic_audio(
             f"{folder.location}/{mine[0]}: is not one of the generated sounds. Move it."
         )
     folder.remove([_MADE_FROM, *folder.names()])
-    write = partial(_write_label, folder=folder, synthetic=synthetic)
-    monitor.gather(client.map(write, range(synthetic.labels), pure=False))
+    labels, clips, seed = synthetic.labels, synthetic.clips, synthetic.seed
+    count, files = labels, partial(demo_files, clips=clips, seed=seed)
+    if recordings:
+        count = demo_recordings(labels, clips)
+        files = partial(demo_recording_files, labels=labels, seed=seed)
+    monitor.gather(client.map(partial(_write, files, folder), range(count), pure=False))
     folder.write(_MADE_FROM, json.dumps(recipe).encode())
 
 
-def _write_label(label: int, folder: Folder, synthetic: Synthetic) -> None:
-    for name, content in demo_files(label, synthetic.clips, synthetic.seed):
+def _write(files: Callable[[int], Iterator[tuple[str, bytes]]], folder: Folder, index: int) -> None:
+    for name, content in files(index):
         folder.write(name, content)

@@ -97,7 +97,7 @@ def seal_features(to: Destination, log_j: Sequence[Rows], after: Sequence[Piece]
         "log_j": np.column_stack([each.load() for each in log_j]),
         "n_segments": plan.n_samples[:, None] // [branch.shift for branch in branches],
         **_clip_values(plan, np.arange(len(plan.table))),
-        **_branch_values([branch.name for branch in branches], branches),
+        **branch_values([branch.name for branch in branches], branches),
     }
     attributes = {"synthetic": to.job.is_synthetic, "sample_rate": plan.design.sample_rate}
     to.confirm()
@@ -130,7 +130,7 @@ def publish(to: Destination, evaluation: Evaluation, model: Trained) -> None:
         ],
         "label": plan.labels,
         **_clip_values(plan, rows[order]),
-        **_branch_values([view.name for view in design.views], [v.branch for v in design.views]),
+        **branch_values([view.name for view in design.views], [v.branch for v in design.views]),
         "form": [view.form for view in design.views],
     }
     attributes = {key: summary[key] for key in ("name", "synthetic", "sample_rate", "annealing")}
@@ -170,6 +170,6 @@ def _clip_values(plan: Plan, rows: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _branch_values(names: Sequence[str], branches: Sequence[Branch]) -> dict[str, Any]:
+def branch_values(names: Sequence[str], branches: Sequence[Branch]) -> dict[str, Any]:
     keys = ("kind", "segment", "size")
     return {"branch": names, **{key: [getattr(each, key) for each in branches] for key in keys}}

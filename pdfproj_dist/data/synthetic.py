@@ -14,6 +14,10 @@ import numpy as np
 import soundfile
 from scipy.signal import lfilter
 
+from pdfproj_dist.data.event_tables import audacity_lines
+
+Mark = tuple[float, float, str]  # an event's start, end and label
+
 SAMPLE_RATE = 32_000
 CLIP_SAMPLES = 16_128
 
@@ -22,6 +26,8 @@ _PITCH_SPREAD = 0.018  # between clips of a label; pitch goes as 1 / size²
 _BLOCK = 128  # divides CLIP_SAMPLES
 _CLICK_SAMPLES = 256
 _MAX_IMPACTS = 12
+_EVENTS_OF_A_RECORDING = 16
+_NOISE_LEVEL = 0.002
 
 # Mode frequencies over the fundamental.
 _BAR = (np.arange(1, 13) + 0.5) ** 2 / 1.5**2  # free Euler-Bernoulli beam
@@ -66,17 +72,20 @@ def write_demo_set(folder: Path, *, labels: int = 24, clips: int = 102, seed: in
 
 def demo_files(label: int, clips: int, seed: int) -> Iterator[tuple[str, bytes]]:
     """One label's WAV files, by relative path."""
-    step, kind = divmod(label, len(_FAMILIES))
-    family, size = _FAMILIES[kind], 1 + _SIZE_STEP * step
-    home = f"{family.name}-{round(family.millimetres * size)}mm-{family.action}"
-    # No object is an exact scale model of another.
-    flaws = np.random.default_rng([seed, label]).lognormal(0, 0.008, len(family.modes))
-    frequencies = family.fundamental / size**2 * family.modes * flaws
+    home, family, frequencies = _object(label, seed)
     for clip in range(clips):
         rng = np.random.default_rng([seed, label, clip + 1])
-        samples, file = _record(_sound(family, frequencies, rng), rng), io.BytesIO()
-        soundfile.write(file, samples, SAMPLE_RATE, subtype="PCM_16", format="WAV")
-        yield f"{home}/{clip:03d}.wav", file.getvalue()
+        yield f"{home}/{clip:03d}.wav", _wav(_record(_sound(family, frequencies, rng), rng))
+
+
+def _object(label: int, seed: int) -> tuple[str, _Family, np.ndarray]:
+    """A label's name, its family, and the frequencies of its modes."""
+    step, kind = divmod(label, len(_FAMILIES))
+    family, size = _FAMILIES[kind], 1 + _SIZE_STEP * step
+    name = f"{family.name}-{round(family.millimetres * size)}mm-{family.action}"
+    # No object is an exact scale model of another.
+    flaws = np.random.default_rng([seed, label]).lognormal(0, 0.008, len(family.modes))
+    return name, family, family.fundamental / size**2 * family.modes * flaws
 
 
 def _impacts(family: _Family, rng: np.random.Generator) -> Iterator[tuple[float, float]]:
@@ -128,3 +137,44 @@ def _record(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     noise = lfilter([1], [1, -rng.uniform(0.7, 0.95)], rng.standard_normal(CLIP_SAMPLES))
     heard += noise * heard.std() / noise.std() * 10 ** (-rng.uniform(15, 30) / 20)
     return heard * rng.uniform(0.3, 0.8) / np.abs(heard).max()
+
+
+def demo_recordings(labels: int, events: int) -> int:
+    """How many recordings hold about this many events of each label."""
+    return max(3, -(-labels * events // _EVENTS_OF_A_RECORDING))
+
+
+def demo_recording(number: int, labels: int, seed: int) -> tuple[np.ndarray, list[Mark]]:
+    """A recording and its events. Its noise drifts, and other objects sound in it unmarked."""
+    rng = np.random.default_rng([seed, labels, number])
+    marked = (number * _EVENTS_OF_A_RECORDING + np.arange(_EVENTS_OF_A_RECORDING)) % labels
+    others = labels + rng.integers(2, size=_EVENTS_OF_A_RECORDING // 4)
+    kinds = rng.permutation(np.concatenate([marked, others]))
+    onsets = (rng.uniform(0.1, 0.6, len(kinds)) * SAMPLE_RATE + CLIP_SAMPLES).astype(int).cumsum()
+    noise = lfilter(
+        [1], [1, -rng.uniform(0.7, 0.95)], rng.standard_normal(onsets[-1] + SAMPLE_RATE)
+    )
+    drift = np.sin(np.arange(len(noise)) / SAMPLE_RATE / 3 + rng.uniform(0, 7))
+    samples, marks = _NOISE_LEVEL * noise / noise.std() * 2**drift, []
+    for onset, kind in zip(onsets, kinds.tolist(), strict=True):
+        name, family, frequencies = _object(kind, seed)
+        sound = _sound(family, frequencies, rng)
+        sound *= 10 ** (-rng.uniform(6, 26) / 20) / np.abs(sound).max()
+        samples[onset : onset + CLIP_SAMPLES] += sound
+        audible = (onset + np.flatnonzero(np.abs(sound) > _NOISE_LEVEL)) / SAMPLE_RATE
+        if kind < labels:
+            marks.append((float(audible[0]), float(audible[-1]), name))
+    return samples, marks
+
+
+def demo_recording_files(number: int, labels: int, seed: int) -> Iterator[tuple[str, bytes]]:
+    """A recording's WAV file, and its label track for Audacity."""
+    samples, marks = demo_recording(number, labels, seed)
+    yield f"recording-{number:03d}.wav", _wav(samples)
+    events = (dict(zip(("start", "end", "label"), mark, strict=True)) for mark in marks)
+    yield f"recording-{number:03d}.txt", "\n".join([*audacity_lines(events), ""]).encode()
+
+
+def _wav(samples: np.ndarray) -> bytes:
+    soundfile.write(file := io.BytesIO(), samples, SAMPLE_RATE, subtype="PCM_16", format="WAV")
+    return file.getvalue()

@@ -4,8 +4,7 @@ Each label has a left-to-right HMM, in a loop with background states. A small ne
 odds that any event is sounding, or starting: faint calls vary too much for their HMMs alone.
 """
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,9 +13,14 @@ import numpy as np
 
 from pdfproj_dist.detection.frames import FrontEnd, Levels, Windowed
 from pdfproj_dist.detection.loop import BACKGROUND, Decoder, Loop
+from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.background import _cluster
 from pdfproj_dist.hmm.viterbi import Arcs, align, frame_scores, pack_gaussians
 
+NO_BACKGROUND = (
+    "The recordings have too little unmarked time to learn the background from. Add some, or train "
+    "on the events as clips, without --task detect."
+)
 _BACKGROUND_STATES = 24
 _MOST_STATES = 20  # of a label
 _FRAMES_A_STATE = 1.5  # in a label's shortest events
@@ -25,7 +29,7 @@ _SHRINKAGE = 3  # the pooled covariance's weight, in frames for each dimension
 _PSEUDOCOUNT = 0.1
 _ONSET_FRAMES = 2  # on each side of a start
 _HIDDEN_UNITS = 32
-_NETWORK_FRAMES, _NETWORK_STEPS, _BATCH = 80_000, 1200, 512
+_NETWORK_FRAMES, _NETWORK_STEPS, _MOST_EPOCHS, _BATCH = 80_000, 1200, 40, 512
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,12 @@ class Example(NamedTuple):
 
     features: np.ndarray  # (frames, values)
     events: np.ndarray  # (events, 3): first frame, end, label
+
+    @classmethod
+    def join(cls, parts: Sequence["Example"]) -> "Example":
+        firsts = np.cumsum([0, *(len(each.features) for each in parts)])
+        events = [each.events + np.array([n, n, 0]) for each, n in zip(parts, firsts, strict=False)]
+        return cls(np.concatenate([each.features for each in parts]), np.concatenate(events))
 
 
 class _States(NamedTuple):
@@ -163,18 +173,15 @@ class Search:
         return found if least is None else found[found["margin"] > least]
 
 
-def fit_finder(examples: Iterable[Example], dimension: int, labels: int, seed: int) -> FinderArrays:
-    """Viterbi training inside the marked spans. There must be events, and background."""
-    blocks, spans, offset = [], [], 0
-    for example in examples:
-        blocks.append(example.features)
-        spans.append(example.events + np.array([offset, offset, 0]))
-        offset += len(example.features)
-    features, events = np.concatenate(blocks), np.concatenate(spans)
+def fit_finder(example: Example, dimension: int, labels: int, seed: int) -> FinderArrays:
+    """Viterbi training inside the marked spans, of which there must be some."""
+    features, events = example
     inside, starting = np.zeros((2, len(features)), bool)
     for start, end, _ in events:
         inside[start:end] = True
         starting[max(0, start - _ONSET_FRAMES) : start + _ONSET_FRAMES + 1] = True
+    if inside.all():
+        raise InputError(NO_BACKGROUND)
     loop = _fit_loop(np.ascontiguousarray(features[:, :dimension]), events, ~inside, labels)
     network = _fit_network(features[:, dimension:], np.column_stack([inside, starting]), seed)
     return FinderArrays(*loop, *network)
@@ -231,7 +238,6 @@ def _count_moves(path: np.ndarray, states: _States) -> tuple[np.ndarray, np.ndar
 
 
 def _fit_network(cues: np.ndarray, targets: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
     rows = np.random.default_rng(seed).permutation(len(cues))[:_NETWORK_FRAMES]
@@ -242,11 +248,12 @@ def _fit_network(cues: np.ndarray, targets: np.ndarray, seed: int) -> tuple[np.n
         alpha=0.05,
         batch_size=batch,
         learning_rate_init=0.005,
-        max_iter=round(_NETWORK_STEPS * batch / len(rows)),
-        random_state=seed,
+        random_state=np.random.RandomState(seed),
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # stopped early
-        network.fit((cues - mean) / spread, targets[rows])
+    cues, targets = (cues - mean) / spread, targets[rows]
+    # `fit` would warn that it has not converged, which is meant: stopping early regularises.
+    for _ in range(min(round(_NETWORK_STEPS * batch / len(rows)), _MOST_EPOCHS)):
+        network.partial_fit(cues, targets, classes=[0, 1])
     (first, second), (first_bias, second_bias) = network.coefs_, network.intercepts_
     hidden = np.vstack([first / spread[:, None], first_bias - mean / spread @ first])
     return hidden, np.vstack([second, second_bias])

@@ -109,13 +109,17 @@ class FrontEnd:
         """For events of this typical length: segments of 9 ms for 60 ms, and 27 ms for 600 ms."""
         wanted = sample_rate * math.sqrt(min(seconds, 1.0) * 0.00125) / OVERLAP
         hop = min(_HOPS, key=lambda each: abs(math.log(each / wanted)))
-        pools = round(max(0.25, seconds / 2) * sample_rate / hop / cls.floor_pooling)
+        pools = round(min(max(0.25, seconds / 2), 1) * sample_rate / hop / cls.floor_pooling)
         bands = min(32, hop * OVERLAP // 4 // cls.registers * cls.registers)
         return cls(sample_rate, hop, bands, pools * cls.floor_pooling)
 
     @property
     def frame_rate(self) -> float:
         return self.sample_rate / self.hop
+
+    def frame_at(self, seconds: np.ndarray) -> np.ndarray:
+        """The frames that start nearest to these times."""
+        return np.rint(seconds * self.frame_rate).astype(np.int64) - 1
 
     @property
     def reach(self) -> tuple[int, int]:

@@ -4,7 +4,7 @@ A hit has a marked event's label and starts within the collar of it. Each event 
 once, by a maximum matching.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +31,9 @@ class Events(NamedTuple):
         return self._replace(label=np.zeros_like(self.label))
 
     @classmethod
-    def join(cls, parts: Sequence["Events"]) -> "Events":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    def of(cls, rows: Iterable[Sequence[float]]) -> "Events":
+        recording, start, end, label, probability = np.array([*rows], float).reshape(-1, 5).T
+        return cls(recording.astype(np.int64), start, end, label.astype(np.int64), probability)
 
 
 def match(found: Events, marked: Events, collar: float) -> np.ndarray:

@@ -18,6 +18,13 @@ def check_waveform(samples: ArrayLike, sample_rate: int, name: str) -> np.ndarra
     return _as_float32(waveform, name)
 
 
+def check_recording(samples: ArrayLike, sample_rate: int, name: str) -> np.ndarray:
+    """As `check_waveform`, but of any length."""
+    waveform = _frames_by_channels(samples, name)
+    checks.check_format(name, sample_rate, waveform.shape[1])
+    return _as_float32(waveform, name)
+
+
 def stream_waveform(samples: ArrayLike, sample_rate: int, name: str) -> Iterator[np.ndarray]:
     """An array of any length as `stream` would give it from a file, a second at a time."""
     waveform = _frames_by_channels(samples, name)

@@ -12,6 +12,7 @@ from pdfproj_dist.detection.excerpts import denoise
 from pdfproj_dist.detection.finder import Search
 from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.errors import InputError
+from pdfproj_dist.io.channels import sound_channel
 from pdfproj_dist.io.decoding import read_header, stream
 from pdfproj_dist.model.bandwidth import check_rate
 from pdfproj_dist.model.model import Label, Model, Sound
@@ -52,15 +53,13 @@ class Listener:
         name: str = "the recording",
     ) -> None:
         check_rate(model.design, sample_rate, name)
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise InputError(f"The threshold is a probability from 0 to 1, not {threshold}.")
-        detector, self._tape = getattr(model, "detector", ClipDetector()), _Tape(sample_rate)
+        detector, self._tape = model.detector, _Tape(sample_rate)
         self._judge = (
             _LearnedJudge(model, detector, self._tape)
             if isinstance(detector, Detector)
             else _ClipJudge(model, detector, self._tape)
         )
-        self._threshold = detector.threshold if threshold is None else threshold
+        self._threshold = threshold_of(model, threshold)
 
     def push(self, samples: np.ndarray, last: bool = False) -> list[Event]:
         """The events that are newly decided, in order of time.
@@ -81,6 +80,13 @@ class Listener:
             events += judge(proposals) if len(proposals) else []
             self._tape.forget(judge.search.decoder.undecided - judge.past)
         return [event for event in events if event.probability >= self._threshold]
+
+
+def threshold_of(model: Model, given: float | None) -> float:
+    """The threshold that a user gave, or else the model's own."""
+    if given is not None and not 0 <= given <= 1:
+        raise InputError(f"The threshold is a probability from 0 to 1, not {given}.")
+    return model.detector.threshold if given is None else given
 
 
 def detect_in_file(model: Model, path: str, threshold: float | None = None) -> list[Event]:
@@ -134,13 +140,13 @@ class _LearnedJudge:
         self._model, self._detector, self._tape = model, detector, tape
         self.search, self.past = (
             Search(detector.finder, tape.rate),
-            detector.confirming.margin_seconds,
+            detector.settings.confirming.margin_seconds,
         )
         self._known: np.ndarray = np.empty(0, PROPOSAL)  # the recent proposals
         self._chances = np.empty((0, len(model.labels)))
 
     def __call__(self, proposals: np.ndarray) -> Iterator[Event]:
-        settings, tape, margin = self._detector.confirming, self._tape, self.past
+        settings, tape, margin = self._detector.settings.confirming, self._tape, self.past
         spans = proposals[["start", "end"]].tolist()
         verdicts = self._model.judge(
             (tape.cut(a - margin, b + margin), tape.rate) for a, b in spans
@@ -189,7 +195,7 @@ class _ClipJudge:
     def _versions(self, start: float, end: float) -> Iterator[Sound]:
         settings, tape = self._settings, self._tape
         heard, margin = tape.cut(start, end), settings.margin * self._typical
-        channel = heard.var(axis=0).argmax()
+        channel = sound_channel(heard)
         peak = start + attack(heard[:, channel] - heard[:, channel].mean(), tape.rate) / tape.rate
         first = min(start - margin, peak - self._lead)
         clip = tape.cut(first, max(end + margin, first + self._shortest))[:, channel]

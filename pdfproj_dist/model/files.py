@@ -5,9 +5,9 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from annotated_types import Len
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from pdfproj_dist import limits
+from pdfproj_dist.detection.detector import ClipDetector, Detector, DetectorSettings
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import REGRESSIONS, Ridge
 from pdfproj_dist.heads.head import Calibration
@@ -46,6 +47,7 @@ class _Description:
     settings: Settings
     design: Design
     arrays_sha256: str
+    detector: DetectorSettings | ClipDetector = field(default_factory=ClipDetector)
 
 
 _DESCRIPTION = TypeAdapter(_Description)
@@ -54,14 +56,19 @@ _DESCRIPTION = TypeAdapter(_Description)
 def model_files(model: Model) -> dict[str, bytes]:
     """The files by name."""
     arrays = {
-        f"{name}.{field}": array
+        f"{name}.{key}": array
         for name, part in _parts(model)
-        for field, array in part._asdict().items()
+        for key, array in part._asdict().items()
     }
+    detector: Any = model.detector
+    if isinstance(detector, Detector):
+        arrays, detector = arrays | detector.to_arrays(), detector.settings
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()
-    description = _Description(MODEL_FORMAT, model.labels, model.settings, model.design, checksum)
+    description = _Description(
+        MODEL_FORMAT, model.labels, model.settings, model.design, checksum, detector
+    )
     return {ARRAYS: buffer.getvalue(), DESCRIPTION: _DESCRIPTION.dump_json(description, indent=1)}
 
 
@@ -100,6 +107,11 @@ def read_model(location: str) -> Model:
     for name in (DESCRIPTION, ARRAYS):
         with locations.open_binary(locations.join(location, name)) as file:
             contents[name] = file.read()
+    return model_from_files(contents, location)
+
+
+def model_from_files(contents: Mapping[str, bytes], location: str) -> Model:
+    """The model in these files, which messages call `location`."""
     try:
         values = json.loads(contents[DESCRIPTION])
         found = values["format"]
@@ -149,9 +161,9 @@ def _read_arrays(content: bytes, checksum: str) -> dict[str, np.ndarray]:
 
 def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model:
     def part(kind: Any, name: str) -> Any:
-        return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
+        return kind(*(arrays[f"{name}.{key}"] for key in kind._fields))
 
-    design = description.design
+    design, detector = description.design, description.detector
     return Model(
         description.settings,
         design,
@@ -167,6 +179,9 @@ def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model
         ),
         part(TrainingStatistics, "statistics"),
         part(BandPrior, "band_prior"),
+        detector
+        if isinstance(detector, ClipDetector)
+        else Detector.from_arrays(detector, arrays, len(description.labels) - 1),
     )
 
 

@@ -1,12 +1,13 @@
 """A trained classifier: a bank of HMMs and a head, all in plain arrays."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pdfproj_dist.data.table import Sound
+from pdfproj_dist.detection.detector import ClipDetector, Detector
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import Ridge
 from pdfproj_dist.heads.head import Calibration, Evidence
@@ -44,6 +45,7 @@ class Model:
     head: Head
     statistics: TrainingStatistics
     band_prior: BandPrior
+    detector: Detector | ClipDetector = field(default_factory=ClipDetector)
 
     @property
     def hmms(self) -> tuple[Hmm, ...]:

@@ -71,6 +71,19 @@ def calibration_figure(
     return figure
 
 
+def precision_recall_figure(
+    curve: Mapping[str, Sequence[float]], chosen: tuple[float, float], synthetic: bool
+) -> Figure:
+    """A detector's curve over thresholds, and the recall and precision at those it chose."""
+    figure, axes = _canvas((5.2, 3.9), (0.8, 0.55, 0.3), synthetic)
+    recall, precision = np.array(curve["recall"]), np.array(curve["precision"])
+    axes.plot(recall[recall > 0], precision[recall > 0], color=_BLUE, clip_on=False)
+    axes.plot(*chosen, "o", color=_ORANGE, clip_on=False, label="At the default threshold")
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Recall", ylabel="Precision")
+    axes.legend(loc="lower left", frameon=False, fontsize=9)
+    return figure
+
+
 def as_svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})

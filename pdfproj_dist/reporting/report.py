@@ -20,15 +20,15 @@ _MOST_CLIPS = 6  # in each gallery
 _MOST_PAIRS = 10
 _MOST_LABELS = 40  # in a confusion matrix that fits the page
 
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("pdfproj_dist.reporting"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["zip"] = zip
-_TEMPLATES.filters |= {
+TEMPLATES.globals["zip"] = zip
+TEMPLATES.filters |= {
     "percent": "{:.2%}".format,
     "grouped": "{:,}".format,
     "base64": lambda content: base64.b64encode(content).decode(),
@@ -49,7 +49,7 @@ def report_files(cube: xr.Dataset, summary: dict) -> dict[str, bytes]:
     cells = [(labels[t], labels[p], int(counts[t, p])) for t, p in np.argwhere(counts)]
     matrix = _matrix(counts, labels, np.arange(len(labels)), summary["synthetic"])
     shown = _most_confused(counts)
-    page = _TEMPLATES.get_template("report.html").render(
+    page = TEMPLATES.get_template("report.html").render(
         summary=summary,
         plots=plots,
         bins=bins and list(zip(*bins, strict=True)),
@@ -108,7 +108,7 @@ def _matrix(counts: np.ndarray, labels: np.ndarray, shown: np.ndarray, synthetic
     """SVG whose labels are text, which the viewer draws in any script."""
     clips, counts = counts.sum(axis=1)[shown], counts[np.ix_(shown, shown)]
     cells = [(t, p, counts[t, p], counts[t, p] / clips[t]) for t, p in np.argwhere(counts).tolist()]
-    template = _TEMPLATES.get_template("confusion.svg")
+    template = TEMPLATES.get_template("confusion.svg")
     return template.render(labels=list(labels[shown]), cells=cells, synthetic=synthetic)
 
 

@@ -26,6 +26,7 @@ IDENTITY = "run.json"
 JOB = "job.toml"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+EVENTS = "events.csv"  # detection jobs only
 STATUS = "status.json"
 CANCEL = "cancel"
 AUDIO = "audio"  # synthetic jobs only
@@ -38,9 +39,10 @@ REPLACED = "replaced"  # earlier results, in subfolders numbered from 1
 _OWN_FILES = {
     CUBE: r"\w+",
     MODEL: r"model\.json|arrays\.npz",
-    FIGURES: r"(branches|error_against_l|calibration|confusion)\.svg|confusion\.json",
+    FIGURES: r"(branches|error_against_l|calibration|confusion|precision_recall)\.svg"
+    r"|confusion\.json",
 }
-_RESULTS = (JOB, SUMMARY, REPORT, *_OWN_FILES)
+_RESULTS = (JOB, SUMMARY, REPORT, EVENTS, *_OWN_FILES)
 _SEALS = (f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY)
 
 
@@ -150,6 +152,8 @@ def publish(folder: Folder, files: replacing.Files) -> None:
     # Without a summary but with a staged set, an earlier attempt has already made that copy.
     if folder.exists(SUMMARY) or not replacing.is_under_way(folder):
         _keep_earlier(folder, files)
+    if EVENTS not in files and folder.exists(f"{FIGURES}/precision_recall.svg"):
+        folder.remove([EVENTS])  # a detector's, and now in the copy
     replacing.replace(folder, files, _SEALS)
 
 

@@ -102,7 +102,7 @@ def store_files(
     import zarr
 
     def chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
-        return min(max(1, _CHUNK_VALUES // math.prod(shape[1:])), shape[0]), *shape[1:]
+        return max(1, min(_CHUNK_VALUES // math.prod(shape[1:]), shape[0])), *shape[1:]
 
     encoding = {name: {"chunks": chunks(array.shape)} for name, array in dataset.data_vars.items()}
     with tempfile.TemporaryDirectory() as scratch:

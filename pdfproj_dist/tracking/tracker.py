@@ -19,6 +19,7 @@ from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage import run
 from pdfproj_dist.tracking import store
+from pdfproj_dist.tracking.detection import detection_points, figure_points
 from pdfproj_dist.tracking.process import WriterProcess
 
 _LONGEST_NAME = 230  # MLflow's columns hold 250 characters, and a name may gain a suffix
@@ -90,22 +91,42 @@ class Tracker:
             flavor = {"format": run.RUN_FORMAT, "training_sets": files}
             self._writer.call("log_branch", name, parameters_of(parameters), str(scratch), flavor)
 
+    def log_fold(self, fold: str, model: Stack) -> None:
+        """Log a child run with the detector that held out a fold, given its files' bytes."""
+        if not self._writer:
+            return
+        with self._step() as scratch:
+            (scratch / run.MODEL).mkdir()
+            for name, content in model.load().items():
+                (scratch / run.MODEL / name).write_bytes(content.tobytes())
+            self._writer.call("log_detector", _fold_name(fold), str(scratch / run.MODEL))
+
     def finish(self) -> None:
         """Log the published results, and mark the run finished."""
         if not self._writer:
             return
         with self._step() as scratch:
             folder, summary = self._folder, run.read_summary(self._folder)
-            for branch in summary["branches"]:
+            detects = summary.get("task") == "detect"
+            for branch in summary.get("branches", ()):
                 self._writer.call("finish_branch", branch["name"], _branch_points(branch))
+            for fold in summary.get("by_fold", ()):
+                self._writer.call("finish_branch", _fold_name(fold["fold"]), figure_points(fold))
             figures = [f"{run.FIGURES}/{name}" for name in (folder / run.FIGURES).names()]
-            names = filter(folder.exists, (run.JOB, run.SUMMARY, run.REPORT, *figures))
+            names = filter(
+                folder.exists, (run.JOB, run.SUMMARY, run.REPORT, *[run.EVENTS] * detects, *figures)
+            )
             files = _download(folder, names, scratch / "artifacts")
             model = _download(folder / run.MODEL, (folder / run.MODEL).names(), scratch / run.MODEL)
-            tags = {"mlflow.loggedArtifacts": _TABLES, **self._name_tags(summary["synthetic"])}
+            tags = self._name_tags(summary["synthetic"])
+            if not detects:
+                tags["mlflow.loggedArtifacts"] = _TABLES
             if summary.get("optimistic"):
                 tags["optimistic"] = "true"
-            self._writer.call("finish", [*_job_points(summary)], tags, files, model)
+            points = (detection_points if detects else _job_points)(summary)
+            self._writer.call(
+                "finish", [*points], tags, files, model, "detector" if detects else "classifier"
+            )
         self._release()
 
     def end(self, status: Literal["FAILED", "KILLED"]) -> None:
@@ -158,6 +179,10 @@ class Tracker:
         if self._writer:
             self._writer.close()
         self._writer = None
+
+
+def _fold_name(fold: str) -> str:
+    return f"fold {fold}"[:_LONGEST_NAME]
 
 
 def _download(folder: Folder, names: Iterable[str], target: Path) -> str:

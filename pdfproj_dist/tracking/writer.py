@@ -78,15 +78,20 @@ class Writer:
 
         self._log_model(child, name, "HMMs", save)
 
+    def log_detector(self, name: str, files: str) -> None:
+        self._log_model(
+            self._child(name), "fold-detector", "detector", partial(_save_classifier, files)
+        )
+
     def finish_branch(self, name: str, points: Points) -> None:
         self._log(child := self._child(name), points)
         self._client.set_terminated(child.info.run_id)
 
-    def finish(self, points: Points, tags: dict, files: str, model_files: str) -> None:
+    def finish(self, points: Points, tags: dict, files: str, model_files: str, kind: str) -> None:
         self._upload(self._client.log_artifacts, self._parent.info.run_id, files)
         self._log(self._parent, points, tags=tags)
         save = partial(_save_classifier, model_files)
-        self._log_model(self._parent, "classifier", "classifier", save)
+        self._log_model(self._parent, kind, kind, save)
         self._client.set_terminated(self._parent.info.run_id)
 
     def end(self, status: str) -> None:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import tomllib
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import tomli_w
 from pydantic import Field, field_validator, model_validator
@@ -28,6 +28,8 @@ class Synthetic(Section, title="synthetic"):
 class Job(Settings):
     name: str
     source: str | None = None
+    task: Literal["classify", "detect"] = "classify"
+    collar: limits.Positive | None = None
     columns: dict[str, str] | None = None
     audio: str | None = None
     synthetic: Synthetic | None = None
@@ -45,10 +47,10 @@ class Job(Settings):
             raise ValueError("must be a folder's name, with no slash")
         return name
 
-    @field_validator("preset", mode="before")
+    @field_validator("preset", "task", mode="before")
     @classmethod
-    def _in_any_case(cls, preset: object) -> object:
-        return preset.strip().lower() if isinstance(preset, str) else preset
+    def _in_any_case(cls, name: object) -> object:
+        return name.strip().lower() if isinstance(name, str) else name
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -72,14 +74,23 @@ class Job(Settings):
             raise ValueError("give either `source` or a [synthetic] table")
         return self
 
-    def clips(self) -> list[Clip]:
-        """The labelled clips of the job's source, without its `(checked)` rows."""
+    @model_validator(mode="after")
+    def _collar_has_a_use(self) -> Self:
+        if self.collar is not None and self.task != "detect":
+            raise ValueError("`collar` is for the task `detect`; add --task detect")
+        return self
+
+    def rows(self) -> list[Clip]:
+        """Every row of the job's source."""
         if self.source is None:
             raise InputError(
                 f"{self.name}: names no source. Give the folder of synthetic audio itself."
             )
-        rows = read_source(self.source, self.columns, self.audio)
-        if not (clips := [row for row in rows if row.label != CHECKED]):
+        return read_source(self.source, self.columns, self.audio)
+
+    def clips(self) -> list[Clip]:
+        """The labelled clips of the job's source, without its `(checked)` rows."""
+        if not (clips := [row for row in self.rows() if row.label != CHECKED]):
             raise InputError(f"{self.source}: marks no events. Label some, and run it again.")
         return clips
 

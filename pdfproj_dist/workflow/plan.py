@@ -106,6 +106,17 @@ def make_plan(
         table.sample_rate[table.trains].tolist(),
         min(1.0, working_rate(facts, table.label, by_codec=False) / rate),
     )
+    return plan_with(settings, design, labels, table, earlier(design.conditioner))
+
+
+def plan_with(
+    settings: Settings,
+    design: Design,
+    labels: Sequence[Label],
+    table: ClipTable,
+    earlier: Iterable[Blocks] = (),
+) -> Plan:
+    """Lay out a table's blocks and folds for a design."""
     if (cells := len(table) * len(labels) * len(design.views)) > limits.MAX_CUBE_VALUES:
         raise InputError(
             f"Clips × labels × branches is {cells:,}, over the limit of "
@@ -113,7 +124,7 @@ def make_plan(
         )
     table = table.take(_canonical_order(table))
     n_samples = design.conditioner.length(table.frames, table.sample_rate)
-    order, edges = lay_out(table.digest, n_samples, earlier(design.conditioner))
+    order, edges = lay_out(table.digest, n_samples, earlier)
     table = table.take(order)
     folds = CrossValidation.of(table, design.fused, settings.seed)
     return Plan(settings, design, tuple(labels), table, edges, folds)

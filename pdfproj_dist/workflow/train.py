@@ -104,6 +104,24 @@ def train_in_memory(
     return model.load(plan)
 
 
+def train_validated(plan: Plan, threads: int = 1) -> tuple[Model, np.ndarray]:
+    """Train a model in this process, and give each clip's held-out probabilities by position.
+
+    A clip that no inner fold can hold out gets the model's own.
+    """
+    executor, fit = MemoryExecutor(), plan.folds.final
+    training, clips = train(plan, executor), plan.select(plan.ordered(plan.folds.validation(fit)))
+    cube, ridge = training.cube(fit, clips), plan.design.fused and training.fit_ridge(fit, clips)
+    executor.compute([training.model, cube, ridge], threads)
+    model, rows = training.model.load(plan), plan.table.position
+    outputs = ridge["outputs"] if ridge else None
+    evidence = Evidence.of(load_cube(cube), plan.n_samples[clips.clips], outputs)
+    verdicts, others = np.empty((len(rows), len(plan.labels))), ~plan.folds.validation(fit)
+    verdicts[rows[clips.clips]] = model.head.calibration.probabilities(plan.design.rule, evidence)
+    verdicts[rows[others]] = model.judge(plan.table.take(others).read()).probability
+    return model, verdicts
+
+
 class Training:
     """A plan's steps. An executor runs only those behind the pieces that it is asked for."""
 
@@ -143,7 +161,7 @@ class Training:
         """One fit's head, from its own training clips alone."""
         plan, folds, labels = self.plan, self.plan.folds, len(self.plan.labels)
         clips = plan.select(plan.sample(folds.validation(fit), sample_size(labels)))
-        ridge = self._fit_ridge(fit, clips) if plan.design.fused else None
+        ridge = self.fit_ridge(fit, clips) if plan.design.fused else None
         head = self.executor.add(
             "deciding",
             head_of,
@@ -278,7 +296,7 @@ class Training:
             )
         return pieces
 
-    def _fit_ridge(self, fit: int, validation: Selection) -> Piece:
+    def fit_ridge(self, fit: int, validation: Selection) -> Piece:
         """The average of the shards' ridges, and of their held-out outputs for `validation`."""
         plan, add, roles = self.plan, self.executor.add, self.plan.folds.roles[fit]
         shards = [plan.select(clips) for clips in plan.shards(plan.folds.training(fit))]

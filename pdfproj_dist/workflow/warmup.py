@@ -9,9 +9,12 @@ import numba
 import numpy as np
 
 from pdfproj_dist import simd
+from pdfproj_dist.detection.scoring import Events, score
 from pdfproj_dist.heads.search import search_subset
 from pdfproj_dist.hmm.forward import forward
+from pdfproj_dist.hmm.viterbi import align
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.model.detection import detect
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.provenance import BUILD
@@ -46,4 +49,8 @@ def use_every_kernel() -> None:
     truth = np.arange(len(sounds)) % len(labels)
     model = train_in_memory(Settings(), sounds, truth, labels)
     search_subset(model.log_likelihood(sounds), np.ones(len(sounds)), truth, 0.0)
+    detect(model, [sounds[0][0]], rate)
+    align(np.zeros((1, 1), np.float32))
+    events = Events.of([(0, 0, 1, 0, 1)])
+    score(events, events, labels, collar=1, seconds=1)
     Branch("lfcc", 12, 2).project(np.ones((1, 12)), rate)  # the one caller with float64 segments
