@@ -49,6 +49,7 @@ class Mark(NamedTuple):
     label: str
     origin: str
     recording: str = ""  # as a Raven table names it
+    note: str = ""  # for the user, on a choice that was made in reading it
 
 
 def is_annotated(tree: Tree, named: Mapping[str, str]) -> bool:
@@ -56,9 +57,16 @@ def is_annotated(tree: Tree, named: Mapping[str, str]) -> bool:
     files, depth = _annotation_files(tree), 2 if tree.parts() else 1
     # Beside label folders may lie the annotations by which their clips were cut.
     has_labels = bool(tree.audio) and all(len(names) > depth for names in tree.audio.values())
-    if files and has_labels and not named:
-        files = list(filter(_Recordings(tree).of, files))
-    if not any(_has_marks(path, named) for path in islice(files, _SAMPLED_FILES)):
+    paired = set(filter(_Recordings(tree).of, files)) if files else set()
+    if has_labels and not named:
+        files = sorted(paired)
+    # An empty file says nothing, unless it is named after a recording that has no other label.
+    telling = (
+        count
+        for path in files
+        if (count := _count_marks(path, named)) != 0 or (path in paired and not has_labels)
+    )
+    if all(count is None for count in islice(telling, _SAMPLED_FILES)):
         return False
     if named or not has_labels or 2 * len(files) >= len(tree.audio):
         return True
@@ -66,15 +74,6 @@ def is_annotated(tree: Tree, named: Mapping[str, str]) -> bool:
         f"{tree.root}: few recordings have annotation files, so the subfolders are the labels."
     )
     return False
-
-
-def is_annotation_file(path: str, named: Mapping[str, str]) -> bool:
-    """Whether a file holds annotations. A table that has a column for `path` is a manifest."""
-    if "path" in named:
-        return False
-    if locations.extension(path) in ANNOTATION_EXTENSIONS:
-        return read_marks(path, named.get("label")) is not None
-    return read_table(path, _is_raven) is not None
 
 
 def read_annotated_folder(tree: Tree, named: Mapping[str, str], audio: str | None) -> list[Clip]:
@@ -125,12 +124,13 @@ def _annotation_files(tree: Tree) -> list[str]:
     ]
 
 
-def _has_marks(path: str, named: Mapping[str, str]) -> bool:
-    """A faulty file counts if it is plainly an annotation, so that its fault is reported."""
+def _count_marks(path: str, named: Mapping[str, str]) -> int | None:
+    """None for a file that is no annotation. A faulty one counts, so that its fault is reported."""
     try:
-        return bool(read_marks(path, named.get("label")))
+        marks = read_marks(path, named.get("label"))
     except InputError as error:
-        return isinstance(error, _FaultyAnnotationError) or ".selections." in path
+        return 1 if isinstance(error, _FaultyAnnotationError) or ".selections." in path else None
+    return None if marks is None else len(marks)
 
 
 class _FaultyAnnotationError(InputError):
@@ -182,6 +182,8 @@ def _read(
             problems = [*problems, *error.problems]
     if problems:
         raise InputError(*problems)
+    for note in sorted({mark.note for marks in marked.values() for mark in marks} - {""}):
+        logger.warning(note)
     every = [mark for marks in marked.values() for mark in marks if mark.label != CHECKED]
     unnamed = "" if any(mark.label for mark in every) else UNNAMED
     lengths = defaultdict(list)
@@ -207,7 +209,7 @@ def _by_recording(
     finder: Callable[..., Finder],
 ) -> dict[str, list[Mark]]:
     own = recordings.of(path)
-    if not own and not _has_marks(path, named):  # such as a README
+    if not own and not _count_marks(path, named):  # such as a README
         return {}
     if (marks := read_marks(path, named.get("label"))) is None:
         raise InputError(
@@ -243,7 +245,7 @@ def _clips(recording: str, marks: list[Mark], typical: Mapping[str, float]) -> I
     starts = sorted({mark.start for mark in marks})
     following = dict(pairwise(starts))
     gaps = []
-    for start, end, label, origin, _ in marks:
+    for start, end, label, origin, *_ in marks:
         if start == end and label == CHECKED:
             yield Clip(recording, CHECKED, origin=origin)
             continue
@@ -313,10 +315,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _is_raven(cells: list[str]) -> bool:
-    names = set(map(words, cells))
-    return {"begin time s", "end time s"} <= names and not any(
-        map(OTHER_NAMES["path"].fullmatch, names)
-    )
+    return {"begin time s", "end time s"} <= set(map(words, cells))
 
 
 def _raven(table: Table, label: str | None) -> list[Mark]:
@@ -410,9 +409,11 @@ def _praat(text: str, name: str, label: str | None) -> list[Mark]:
             chosen = chosen[:1]
     if len(chosen) > 1 or (label and not chosen):
         raise _which(name, "tier", [tier for tier, _ in chosen or tiers])
-    if len(filled) > 1 and not label:
-        logger.warning(f"{name}: tier {chosen[0][0]!r} is read. For another: --columns label=TIER")
-    return _marks(chosen[0][1]) if chosen else []
+    if not chosen:
+        return []
+    [(tier, rows)] = chosen
+    note = f"Of Praat's tiers, {tier!r} is read. Choose another with --columns label=TIER."
+    return [mark._replace(note=note * (len(filled) > 1 and not label)) for mark in _marks(rows)]
 
 
 def _which(name: str, what: str, choices: list[str]) -> InputError:

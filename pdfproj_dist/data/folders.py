@@ -26,7 +26,10 @@ _SYSTEM_FOLDERS = frozenset(
 )
 _PROBES = 100  # of another extension's files, none of them audio, before the rest are passed over
 _FOLD = re.compile(r"(.*[\W_])?(fold|cv|split)[\W_]*\d+", re.IGNORECASE)
-_LAYOUT = "Put each label's files in a subfolder named after it, or give a manifest."
+_LAYOUT = (
+    "Put each label's files in a subfolder named after it, put Raven, Audacity or Praat files "
+    "beside the recordings, or give a manifest."
+)
 
 Names = tuple[str, ...]  # the steps from a tree's root
 

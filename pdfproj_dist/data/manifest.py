@@ -36,13 +36,17 @@ OTHER_NAMES = {
 }
 # Names that are not understood, but that it would be a guess to ignore.
 _NEAR_MISS = re.compile(r"(group|fold|split|start|end) ?(s|id|time|secs?|seconds|ms)")
-_BEGINNING = re.compile(r"\b(start\w*|begin\w*|onset|offset|from|[tx] ?(min|start|0|1))\b")
+_BEGINNING = re.compile(r"\b(start\w*|begin\w*|onset|offset|from|[tx] ?min|t ?(start|0|1))\b")
 _ENDING = re.compile(
-    r"\b(end\w*|stop|finish|offset|to|[tx] ?(max|end|1|2)|dur(ation)?|len(gth)?)\b"
+    r"\b(end\w*|stop|finish|offset|to|[tx] ?max|t ?(end|1|2)|dur(ation)?|len(gth)?)\b"
 )
 _SAMPLED_ROWS = 5  # whose files are opened, to see whether a column's times lie within them
 
 _Columns = dict[str, int]  # the place in the table of each of COLUMNS that it has
+
+
+class NoHeaderError(InputError):
+    """No row of a table names a path and a label."""
 
 
 def read_manifest(manifest: str, named: Mapping[str, str], audio: str | None) -> list[Clip]:
@@ -267,7 +271,7 @@ def _no_header(manifest: str, named: Mapping[str, str]) -> InputError:
     problem = f"{locations.base_name(manifest)}: no row names the columns {wanted}"
     table = read_table(manifest, lambda cells: sum(map(bool, cells)) > 1)
     if table is None or not table.rows or any(map(_names_audio, table.header)):
-        return InputError(
+        return NoHeaderError(
             f"{problem}. Put them in a header row, with commas, semicolons or tabs between them."
         )
     header, example = table.header, table.rows[0]
@@ -276,7 +280,7 @@ def _no_header(manifest: str, named: Mapping[str, str]) -> InputError:
     texts = [p for p in range(len(header)) if p != path and as_seconds(example.cell(p)) is None]
     label = [*_places(header, "label", {}), *texts, len(header) - 1][0]
     option = _option({**named, "path": header[path], "label": header[label]})
-    return InputError(
+    return NoHeaderError(
         f"{problem}; it has {_listed(header)}. Say which they are, and where the audio is if it "
         f"lies elsewhere: pdfproj run {shlex.quote(manifest)} {option} [--audio FOLDER]"
     )

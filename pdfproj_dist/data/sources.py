@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pdfproj_dist.data import annotations
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.folders import Tree, no_audio, read_label_folders
-from pdfproj_dist.data.manifest import MANIFEST_EXTENSIONS, read_manifest
+from pdfproj_dist.data.manifest import MANIFEST_EXTENSIONS, NoHeaderError, read_manifest
 from pdfproj_dist.data.names import merge_spellings, settle_splits
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
@@ -57,9 +57,14 @@ def _read_file(path: str, named: Mapping[str, str], audio: str | None) -> list[C
                 f"{path}: is not a source of labelled clips. Give a folder with one subfolder for "
                 "each label, a manifest (.csv, .tsv, .xlsx), or Raven, Audacity or Praat files."
             )
-    if annotations.is_annotation_file(path, named):
+    if extension == ".textgrid":  # which may be UTF-16
         return annotations.read_annotation_file(path, named, audio)
-    return read_manifest(path, named, audio)
+    try:
+        return read_manifest(path, named, audio)
+    except NoHeaderError:
+        if "path" in named or annotations.read_marks(path, named.get("label")) is None:
+            raise
+    return annotations.read_annotation_file(path, named, audio)
 
 
 def find_audio(paths: Sequence[str]) -> list[str]:

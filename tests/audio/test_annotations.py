@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 import soundfile
@@ -46,6 +48,11 @@ def write(folder, files):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
+@pytest.fixture(autouse=True)
+def _log_reaches_caplog(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("pdfproj"), "propagate", True)
+
+
 def events(source, *options):
     return [(clip.start, clip.end, clip.label) for clip in read_source(str(source), *options)]
 
@@ -84,6 +91,11 @@ def test_a_formula_that_was_escaped_comes_back_as_it_was(tmp_path):
     assert events(tmp_path) == [(1, 2, "=1+1")]
 
 
+def test_a_raven_table_may_have_been_saved_by_a_spreadsheet(tmp_path):
+    write(tmp_path, {"a.wav": None, "a.csv": (RAVEN + RAVEN_ROWS).replace("\t", ";")})
+    assert events(tmp_path / "a.csv") == EVENTS
+
+
 def test_a_point_starts_an_event_of_its_labels_usual_length(tmp_path):
     write(tmp_path, {"a.wav": None, "a.txt": "0\t0.5\ta\n1\t1\ta\n2\t2\ta\n2.25\t2.25\ta\n5\t5\ta"})
     assert [span[:2] for span in events(tmp_path)] == [
@@ -108,6 +120,27 @@ def test_what_counts_as_checked(tmp_path, caplog):
     ]
     assert "d.txt row 1: has no label" in caplog.text
     assert "e.wav" in caplog.text
+
+
+def test_recordings_without_events_may_come_first_or_alone(tmp_path):
+    write(
+        tmp_path,
+        {
+            f"quiet/{n}.{kind}": None if kind == "wav" else ""
+            for n in range(60)
+            for kind in ("wav", "txt")
+        },
+    )
+    write(tmp_path, {"some/a.wav": None, "some/a.txt": AUDACITY})
+    assert events(tmp_path / "quiet") == [(None, None, CHECKED)] * 60
+    assert events(tmp_path)[60:] == EVENTS
+
+
+def test_a_tier_that_comments_on_another_is_passed_over(tmp_path, caplog):
+    tiers = {"tones": [(1.2, "H")], "words": EVENTS, "gloss": [(*e[:2], "x") for e in EVENTS]}
+    write(tmp_path, {"a.wav": None, "a.TextGrid": text_grid(tiers)})
+    assert events(tmp_path) == EVENTS
+    assert caplog.text.count("'words' is read") == 1
 
 
 def test_annotations_may_lie_apart_from_recordings_in_splits(tmp_path):
