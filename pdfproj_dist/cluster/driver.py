@@ -42,6 +42,7 @@ def drive(
     tracking_uri: str,
     monitor: Monitor,
     on_progress: Callable[[Progress], None] = lambda progress: None,
+    experiment: str | None = None,
 ) -> dict[str, Any]:
     """Run what is unfinished, and return the summary. The caller has claimed the folder."""
     status, folder = monitor.status, Folder(address.folder)
@@ -52,7 +53,7 @@ def drive(
         on_progress(progress)
 
     status.stage, status.progress = "planning", {}
-    log = _Log(planned, folder, tracking_uri, status)
+    log = _Log(planned, folder, tracking_uri, experiment, status)
     try:
         executor = DaskExecutor(planned, address)
         unlogged = dict(executor.hmms)
@@ -132,14 +133,16 @@ class _Log:
     The first failure ends the log and goes into `status`. It never ends the run.
     """
 
-    def __init__(self, planned: PlannedJob, folder: Folder, uri: str, status: Status) -> None:
+    def __init__(
+        self, planned: PlannedJob, folder: Folder, uri: str, experiment: str | None, status: Status
+    ) -> None:
         self._plan, self._status = planned.plan, status
         job, table = planned.job.model_dump(mode="json", exclude_none=True), planned.plan.table
         table = table.take(np.lexsort((table.fold, table.digest, table.label)))
         key = fingerprint((job, planned.plan.labels, table.digest, table.label, table.fold))
         if plan := planned.detection:
             key = fingerprint((key, plan.stretches.digest, plan.bounds, plan.roles, plan.marks))
-        self._tracker = Tracker(uri, folder, job, key)
+        self._tracker = Tracker(uri, folder, job, key, experiment)
         self._entries: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._outcome: Outcome | None = None
         self._written = threading.Event()

@@ -117,7 +117,7 @@ def submit_job(
             uri = _tracking_server(tracking_uri, client)
             address = store_plan(*prepare(job, folder, client, monitor), folder, status.ticket)
             status.stage, status.progress, status.submitted = QUEUED, {}, True
-        task = partial(_drive_on_worker, address, uri)
+        task = partial(_drive_on_worker, address, uri, os.environ.get("MLFLOW_EXPERIMENT_NAME"))
         fire_and_forget(
             driver := client.submit(task, key=f"driver-{status.ticket}", priority=URGENT)
         )
@@ -171,7 +171,7 @@ def _tracking_server(given: str | None, client: Client) -> str:
     return uri
 
 
-def _drive_on_worker(address: JobAddress, tracking_uri: str) -> None:
+def _drive_on_worker(address: JobAddress, tracking_uri: str, experiment: str | None) -> None:
     """Drive a submitted job. If this worker is lost, Dask starts it again on another."""
     worker, folder = get_worker(), Folder(address.folder)
     with worker_client() as client, ExitStack() as stack:
@@ -192,7 +192,7 @@ def _drive_on_worker(address: JobAddress, tracking_uri: str) -> None:
         status = Status(queued.name, address.ticket, True, host=worker.address)
         # Dask would log a cancelled job as a failure.
         with suppress(JobCancelledError), monitored(folder, status, confirm_duty) as monitor:
-            drive(address.load(), address, client, tracking_uri, monitor)
+            drive(address.load(), address, client, tracking_uri, monitor, experiment=experiment)
 
 
 def _own_status(folder: Folder, ticket: str) -> Status:

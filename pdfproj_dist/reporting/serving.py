@@ -71,4 +71,8 @@ def _clips(data: Any) -> Any:
 
 def _load_pyfunc(data_path: str, model_config: Mapping[str, Any] = {}) -> PyfuncClassifier:
     """MLflow's entry point. Logged models name this module, so it must keep its name."""
-    return PyfuncClassifier(load_model(data_path), model_config.get("allow_paths") is True)
+    classifier = load_model(data_path)
+    rate = classifier.model_.design.sample_rate
+    with suppress(InputError):  # compiles now, as that may outlast a server's limit on a request
+        classifier.judge([np.random.default_rng(0).normal(size=rate // 2)], rate)
+    return PyfuncClassifier(classifier, model_config.get("allow_paths") is True)

@@ -220,6 +220,7 @@ def test_mlflow_serves_the_classifier_where_pdfproj_is_not_installed(logged, cli
     (bare / "bin/uvicorn").write_text('#!/bin/sh\nexec python -m uvicorn "$@"\n')
     (bare / "bin/uvicorn").chmod(0o755)
     variables = {"PATH": f"{bare}/bin:{os.defpath}", "PYTHONPATH": ""}
+    variables["MLFLOW_SCORING_SERVER_REQUEST_TIMEOUT"] = "10"  # too short to compile in
     port, location = free_port(), logged.classifier().artifact_location
     command = ("-m", "mlflow", "models", "serve", "-m", location, "--env-manager", "local")
     with Processes(tmp_path) as processes:

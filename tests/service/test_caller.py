@@ -102,11 +102,16 @@ def test_a_restarted_worker_changes_nothing(loop):
 
 
 @pytest.mark.slow
-def test_submitting_changes_nothing(loop, processes, job, out, server):
+def test_submitting_changes_nothing_and_names_the_experiment(
+    loop, processes, job, out, server, monkeypatch
+):
     cluster = Cluster(processes, 1)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "the caller's")
     with unchanged(loop):
         submit_job(job, out, scheduler=cluster.address, tracking_uri=server)
-        assert ended(out).state == "finished"
+        link = ended(out).mlflow
+    experiment = mlflow.MlflowClient(server).get_experiment_by_name("the caller's")
+    assert f"/experiments/{experiment.experiment_id}/" in link
 
 
 @pytest.mark.slow
