@@ -24,4 +24,5 @@ MAX_CUBE_VALUES = 5_000_000_000  # clips × labels × branches
 Positive = Annotated[float, Interval(gt=0, le=1e6)]
 Share = Annotated[float, Interval(gt=0, le=1)]
 Count = Annotated[int, Interval(ge=1, le=1000)]
+Frames = Annotated[int, Interval(ge=1, le=1_000_000)]
 SampleRate = Annotated[int, Interval(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)]

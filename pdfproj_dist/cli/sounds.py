@@ -53,7 +53,7 @@ def detect(
     if json:
         print_json(records)
     elif csv:
-        event_tables.write_manifest(sys.stdout, records)
+        event_tables.write_manifest(sys.stdout, records, for_terminal=True)
     elif audacity:
         sys.stdout.writelines(f"{line}\n" for line in event_tables.audacity_lines(records))
     elif raven:

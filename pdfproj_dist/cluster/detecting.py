@@ -78,7 +78,7 @@ def publish_detection(
     with store_files(dataset, streamed=streamed) as stored:
         files: dict[str, Any] = {
             **report_files(summary, *held_out.reliability()),
-            run.EVENTS: table.getvalue().encode(),
+            run.EVENTS: table.getvalue().encode(errors="backslashreplace"),
             run.JOB: planned.job.as_toml().encode(),
             run.SUMMARY: run.summary_file(summary),
             **{f"{run.MODEL}/{k}": v.tobytes() for k, v in models[-1].load().items()},

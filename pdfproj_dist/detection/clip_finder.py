@@ -15,6 +15,7 @@ from pdfproj_dist.detection.frames import SILENCE, Bands, FrontEnd, Windowed
 from pdfproj_dist.detection.loop import BACKGROUND, Decoder, Loop
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.viterbi import Arcs, frame_scores, pack_gaussians
+from pdfproj_dist.limits import Count, Positive, Share
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.projection.segmentation import OVERLAP
 
@@ -25,23 +26,23 @@ _GATE = 1  # the state between the background and the labels' HMMs
 
 @dataclass(frozen=True)
 class ClipFinderSettings:
-    top: float = 0.88  # of the Nyquist frequency; resamplers differ above it
-    cepstra: int = 16
-    blur: float = 0.15  # a variance added to every state's, for another room or microphone
-    background_spread: float = 3.0  # times the variance of steady noise
-    range_db: float = 60.0  # a band is never further under its frame's mean
-    smoothing: int = 25  # frames, before the floor is found
-    steady_seconds: float = 1.5  # a sound this long is background,
-    steady_lengths: float = 3.0  # unless the longest label's typical clip is over a third of it
+    top: Share = 0.88  # of the Nyquist frequency; resamplers differ above it
+    cepstra: Count = 16
+    blur: Positive = 0.15  # a variance added to every state's, for another room or microphone
+    background_spread: Positive = 3.0  # times the variance of steady noise
+    range_db: Positive = 60.0  # a band is never further under its frame's mean
+    smoothing: Count = 25  # frames, before the floor is found
+    steady_seconds: Positive = 1.5  # a sound this long is background,
+    steady_lengths: Positive = 3.0  # unless the longest label's typical clip is over a third of it
     shape_weight: float = 0.07
-    most_nats: float = 30.0  # that one frame's shape can count for
-    level_weight: float = 0.3
-    lone_level_weight: float = 1.0  # in a model with no cepstral HMMs
-    audible_db: float = 3.0  # above the floor; its weight is full at twice this
+    most_nats: Positive = 30.0  # that one frame's shape can count for
+    level_weight: Positive = 0.3
+    lone_level_weight: Positive = 1.0  # in a model with no cepstral HMMs
+    audible_db: Positive = 3.0  # above the floor; its weight is full at twice this
     entry: float = -5.0  # nats, for each event
-    spacing: float = 0.8  # between starts, in the shortest label's typical lengths
-    beam: float = 40.0
-    stride: int = 16
+    spacing: Share = 0.8  # between starts, in the shortest label's typical lengths
+    beam: Positive = 40.0
+    stride: Count = 16
 
 
 class ClipSearch:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from pdfproj_dist.limits import Positive
+
 # The terms: three for each label, and eight for no event. These weights give the fusion's verdict.
 PRIOR_WEIGHTS = np.array([1.0, 0, 0, 0, -1, 0, 0, 0, 0, 0, 0])
 _LABEL_TERMS = 3
@@ -17,13 +19,13 @@ _PENALTY = 1.0
 
 @dataclass(frozen=True)
 class ConfirmingSettings:
-    margin_seconds: float  # heard on each side of a proposal
-    typical_seconds: float  # of an event
-    memory_seconds: float = 4.0
-    decay_seconds: float = 1.5
-    unheard: float = 0.05  # the count of a label that has not been heard lately
-    least_probability: float = 1e-6
-    margin_scale: float = 3.0  # nats
+    margin_seconds: Positive  # heard on each side of a proposal
+    typical_seconds: Positive  # of an event
+    memory_seconds: Positive = 4.0
+    decay_seconds: Positive = 1.5
+    unheard: Positive = 0.05  # the count of a label that has not been heard lately
+    least_probability: Positive = 1e-6
+    margin_scale: Positive = 3.0  # nats
 
 
 def terms(settings: ConfirmingSettings, proposals: np.ndarray, verdicts: np.ndarray) -> np.ndarray:

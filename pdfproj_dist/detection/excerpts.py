@@ -8,20 +8,21 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import uniform_filter
 
+from pdfproj_dist.limits import Count, Positive, Share
 from pdfproj_dist.projection.segmentation import OVERLAP, window
 
 
 @dataclass(frozen=True)
 class ExcerptSettings:
-    margin: float = 0.04  # heard on each side, in typical lengths
+    margin: Positive = 0.04  # heard on each side, in typical lengths
     # A soft beginning lies under the background for this long, in sounds as long as a word. It
     # shrinks with the square of a shorter sound's length.
-    hidden_seconds: float = 0.06
-    word_seconds: float = 0.4
-    noise_seconds: float = 1.0  # on each side of a start, in which the background is sought
-    quiet_share: float = 0.2  # of those segments
-    hop_seconds: float = 0.01
-    smoothing: int = 5  # segments and bins
+    hidden_seconds: Positive = 0.06
+    word_seconds: Positive = 0.4
+    noise_seconds: Positive = 1.0  # on each side of a start, in which the background is sought
+    quiet_share: Share = 0.2  # of those segments
+    hop_seconds: Share = 0.01
+    smoothing: Count = 5  # segments and bins
     # For each version: how many times the noise is subtracted, and the least share that stays.
     strengths: tuple[tuple[float, float], ...] = ((1.0, 0.15), (1.3, 0.03))
 

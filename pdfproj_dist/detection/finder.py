@@ -14,8 +14,9 @@ import numpy as np
 from pdfproj_dist.detection.frames import FrontEnd, Levels, Windowed
 from pdfproj_dist.detection.loop import BACKGROUND, Decoder, Loop
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.hmm.background import _cluster
+from pdfproj_dist.hmm.background import cluster_frames
 from pdfproj_dist.hmm.viterbi import Arcs, align, frame_scores, pack_gaussians
+from pdfproj_dist.limits import Count, Frames, Positive
 
 NO_BACKGROUND = (
     "The recordings have too little unmarked time to learn the background from. Add some, or train "
@@ -36,11 +37,11 @@ _NETWORK_FRAMES, _NETWORK_STEPS, _MOST_EPOCHS, _BATCH = 80_000, 1200, 40, 512
 class Weights:
     """How much the network counts beside the Gaussians."""
 
-    activity: float
-    onset: float
-    entry: float  # nats, for each event
-    gaussians: float = 0.1  # frames overlap, and are far from independent
-    lean: float = 1.5  # added to the activity's log odds: only the fusion's misses can be mended
+    activity: Positive
+    onset: Positive
+    entry: Positive  # nats, for each event
+    gaussians: Positive = 0.1  # frames overlap, and are far from independent
+    lean: Positive = 1.5  # added to the activity's log odds: only the fusion's misses can be mended
 
 
 # From sounds that their HMMs find alone to those that only the network does.
@@ -58,13 +59,13 @@ class FinderSettings:
     """Lengths are in frames."""
 
     front: FrontEnd
-    longest: int
+    longest: Frames
     weights: Weights = WEIGHTINGS[0]
     least_margin: float | None = None  # of a proposal
-    beam: float = 60.0
-    lag: int = 22
-    stride: int = 4
-    surest: float = 9.0  # the network's log odds are clipped here
+    beam: Positive = 60.0
+    lag: Count = 22
+    stride: Count = 4
+    surest: Positive = 9.0  # the network's log odds are clipped here
 
 
 class FinderArrays(NamedTuple):
@@ -148,8 +149,10 @@ class Finder:
         sizes, whiteners, stay, links, *_ = self.arrays
         backgrounds, dimension = len(whiteners) - sizes.sum(), self.settings.front.dimension
         if (
-            min(backgrounds, self.settings.stride, self.settings.longest, self.settings.lag) < 1
-            or sizes.shape != (labels,)
+            backgrounds < 1
+            or (sizes.shape, sizes.dtype.kind) != ((labels,), "i")
+            or sizes.min() < 0
+            or not 0 <= min(stay.min(), links.min()) <= max(stay.max(), links.max()) <= 1
             or whiteners.shape != (len(stay), dimension * (dimension + 3) // 2)
             or links.shape != (backgrounds + np.count_nonzero(sizes),) * 2
         ):
@@ -197,7 +200,7 @@ def _fit_loop(
     background, path = frames[unmarked], np.zeros(len(frames), np.int64)
     # Digital silence makes no more than one cluster.
     clusters = min(_BACKGROUND_STATES, len(np.unique(background[:, 0])))
-    path[unmarked] = np.unique(_cluster(background, clusters), return_inverse=True)[1]
+    path[unmarked] = np.unique(cluster_frames(background, clusters), return_inverse=True)[1]
     backgrounds = path.max() + 1
     states, firsts = _States.of(sizes, backgrounds), backgrounds + sizes.cumsum() - sizes
     for start, end, label in events:

@@ -15,6 +15,7 @@ import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
+from pdfproj_dist.limits import Count, Frames, Positive, SampleRate, Share
 from pdfproj_dist.projection.cepstral import mel_centres
 from pdfproj_dist.projection.segmentation import OVERLAP, window
 
@@ -82,27 +83,27 @@ class Windowed:
 class FrontEnd:
     """How a learned finder hears a recording. Lengths are in frames unless named otherwise."""
 
-    sample_rate: int
-    hop: int  # samples
-    bands: int
-    floor_step: int  # between updates of the floor
-    floor_steps: int = 24  # that the floor looks back over
-    first_steps: int = 8  # that share one floor at a recording's start, which has no past
-    floor_quantile: float = 0.15
-    floor_pooling: int = 4  # frames averaged before the quantile is taken
-    range_db: float = 70.0  # the floor is never further under the loudest band
-    top: float = 0.88  # of the Nyquist frequency; resamplers differ above it
-    cepstra: int = 14
-    deltas: int = 12
-    delta_reach: int = 2
-    registers: int = 8  # groups of bands
+    sample_rate: SampleRate
+    hop: Frames  # samples
+    bands: Count
+    floor_step: Frames  # between updates of the floor
+    floor_steps: Count = 24  # that the floor looks back over
+    first_steps: Count = 8  # that share one floor at a recording's start, which has no past
+    floor_quantile: Share = 0.15
+    floor_pooling: Count = 4  # frames averaged before the quantile is taken
+    range_db: Positive = 70.0  # the floor is never further under the loudest band
+    top: Share = 0.88  # of the Nyquist frequency; resamplers differ above it
+    cepstra: Count = 14
+    deltas: Count = 12
+    delta_reach: Count = 2
+    registers: Count = 8  # groups of bands
     # For each smoothing: its width, and the distances at which the peak and its band are compared.
     smoothings: tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...] = (
         (3, (2, 4), (3, 6)),
         (9, (8, 16), (10, 16)),
     )
     peak_reaches: tuple[int, ...] = (12, 76, 376)  # back to the peaks that a frame is held against
-    peak_lead: int = 16  # and ahead, at most
+    peak_lead: Count = 16  # and ahead, at most
 
     @classmethod
     def for_events(cls, sample_rate: int, seconds: float) -> "FrontEnd":

@@ -41,11 +41,11 @@ class FisherScores:
 def train_background(sequences: Sequences, clips: np.ndarray, states: int = 8) -> Hmm:
     """An HMM of these clips' frames, started from their clusters."""
     sample = sequences.excerpts(clips, _TRAINING_FRAMES)
-    clusters = _cluster(sample.frames[:, -sample.dimension :], states)
+    clusters = cluster_frames(sample.frames[:, -sample.dimension :], states)
     return train(sample, Recipe(states, steps=2), clusters)
 
 
-def _cluster(frames: np.ndarray, clusters: int) -> np.ndarray:
+def cluster_frames(frames: np.ndarray, clusters: int) -> np.ndarray:
     """k-means with no random start: the widest cluster is halved until there are enough."""
     frames = frames - frames.mean(axis=0)
     sample = frames[:: 1 + len(frames) // _CLUSTERING_FRAMES]

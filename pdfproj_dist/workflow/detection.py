@@ -50,6 +50,7 @@ _RUN = 32  # frames of background that are sampled together, or kept beside an e
 _BLOCK_SECONDS = 120
 _FALSE_PROPOSALS, _FEWEST_BACKGROUND_CLIPS = 1000, 30
 _RECALL_WEIGHT = 4  # β² of the F-score that chooses a weighting: the fusion can only reject
+_MOST_RECUTS, _RECUT_SHIFT = 3, 0.35  # of an event; and of its length
 _SAME_CUT = 0.1  # typical lengths, within which a proposal stands in for its marked event
 
 
@@ -71,6 +72,10 @@ class Stretch:
 
     def read(self) -> Sound:
         return next(self.clip.read())
+
+    def random(self) -> np.random.Generator:
+        """Draws that its audio fixes."""
+        return np.random.default_rng(int(self.clip.digest[0], 16))
 
     def holds(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         return (self.start <= (start + end) / 2) & ((start + end) / 2 < self.end)
@@ -255,7 +260,7 @@ def example_of(stretches: Sequence[Stretch], front: FrontEnd, share: float) -> A
     examples = []
     for stretch in stretches:
         features, marks = stretch.features(front), stretch.marks
-        count, rng = len(features), np.random.default_rng(int(stretch.clip.digest[0], 16))
+        count, rng = len(features), stretch.random()
         starts = front.frame_at(marks.start).clip(0, count - 1)
         ends = front.frame_at(marks.end).clip(starts + 1, count)
         edges = front.frame_at(np.array([stretch.start, stretch.end]))
@@ -381,16 +386,20 @@ def _train_fusion(
     """The classifier of the labels and the background, and its held-out verdicts on `found`."""
     background, settings = len(recipe.labels), recipe.detector.confirming
     margin, typical = settings.margin_seconds, settings.typical_seconds
-    wanted = -(-_FEWEST_BACKGROUND_CLIPS // sum(each.validated for each in stretches))
-    taught: list[np.ndarray] = []
-    for index, stretch in enumerate(stretches):
-        own = found.stretch == index
-        taught.append(_taught(stretch, found.rows[own], truth[own], typical))
-    if sum(np.sum(each[:, 2] < 0) for each in taught) < _FEWEST_BACKGROUND_CLIPS:
-        taught = [
-            np.vstack([t, _unmarked(s, typical, wanted)])
-            for t, s in zip(taught, stretches, strict=True)
-        ]
+    taught = [
+        _taught(stretch, found.rows[own], truth[own], typical)
+        for index, stretch in enumerate(stretches)
+        for own in [found.stretch == index]
+    ]
+    false = sum(int(np.sum(each[:, 2] < 0)) for each in taught)
+    marked = sum(int(each.learned.sum()) for each in stretches)
+    # Many false proposals would swamp the events, so those are then cut again in other ways.
+    recuts = min(_MOST_RECUTS * min(false, marked), recipe.most_events) / marked
+    wanted = -(-max(0, _FEWEST_BACKGROUND_CLIPS - false) // sum(s.validated for s in stretches))
+    taught = [
+        np.vstack([rows, _recut(each, typical, round(recuts)), _unmarked(each, typical, wanted)])
+        for rows, each in zip(taught, stretches, strict=True)
+    ]
     clips: list[Clip] = []
     sounds: list[Sound] = []
     proposed: list[int] = []
@@ -428,6 +437,15 @@ def _taught(stretch: Stretch, found: np.ndarray, truth: np.ndarray, typical: flo
     alike = np.maximum(abs(start - marks.start), abs(end - marks.end)) < _SAME_CUT * typical
     others = stretch.learned & ~(alike & (label[:, None] == marks.label)).any(axis=0)
     return np.vstack([np.column_stack([start, end, label]), np.column_stack(marks[1:4])[others]])
+
+
+def _recut(stretch: Stretch, typical: float, count: int) -> np.ndarray:
+    """Rows that give each learned event `count` more times, with its edges moved at random."""
+    rows = np.column_stack(stretch.marks[1:4])[stretch.learned].repeat(count, axis=0)
+    either, outwards = stretch.random().random((2, len(rows), 2))
+    lengths = np.minimum(rows[:, 1] - rows[:, 0], 2 * typical)[:, None]
+    rows[:, :2] += _RECUT_SHIFT * (2 * either - 1) * lengths + outwards * typical * [-0.5, 0.5]
+    return rows
 
 
 def _unmarked(stretch: Stretch, typical: float, count: int) -> np.ndarray:

@@ -119,7 +119,7 @@ def test_every_output_reads_back_as_a_source(command, tmp_path, capsys, option, 
     (tmp_path / name).write_text(capsys.readouterr().out, encoding="utf-8")
     marks, found = read_source(str(tmp_path / name)), classifier().detect(command[2])
     assert [(m.path, m.start, m.end) for m in marks] == [(command[2], *e[:2]) for e in found]
-    assert {"../犬", "tin"} <= {mark.label for mark in marks}
+    assert {"=1+1", "../犬", "tin"} <= {mark.label for mark in marks}
 
 
 def test_the_commands_import_no_heavy_library(command, tmp_path):

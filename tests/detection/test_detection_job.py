@@ -18,7 +18,7 @@ from pdfproj_dist.data.splits import TESTED
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.workflow.detection_plan import Surveyor, plan_detection
 
-NAMES = {"wood-block-150mm-struck": "=1+1", "steel-rod-200mm-dropped": "<b>犬</b>"}
+NAMES = {"wood-block-150mm-struck": "=1+1", "steel-rod-200mm-dropped": "<b>犬\u3000\n</b>"}
 OPTIONS = {"task": "detect", "branches": SMALL["branches"]}
 
 

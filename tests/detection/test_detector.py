@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -80,11 +81,12 @@ def test_a_saved_detector_gives_the_same_events_and_a_damaged_one_is_refused(tmp
     detector().save(tmp_path)
     samples = recording(9)[0]
     assert load_model(tmp_path).detect(samples) == detector().detect(samples)
-    description = json.loads((tmp_path / "model.json").read_text())
-    description["detector"]["finder"]["front"]["cepstra"] += 1
-    (tmp_path / "model.json").write_text(json.dumps(description))
-    with pytest.raises(InputError, match="damaged"):
-        load_model(tmp_path)
+    text = (tmp_path / "model.json").read_text()
+    for key, value in ("cepstra", 15), ("stride", 0), ("collar", None), ("hop", -1):
+        damaged = re.sub(rf'"{key}": [\d.]+', f'"{key}": {json.dumps(value)}', text)
+        (tmp_path / "model.json").write_text(damaged)
+        with pytest.raises(InputError, match="damaged"):
+            load_model(tmp_path)
 
 
 def test_one_short_recording_of_one_label_in_digital_silence_is_enough():
