@@ -179,6 +179,8 @@ class _Log:
             if self._outcome:
                 self._tracker.end(self._outcome)
         except Exception as error:
+            if self._outcome:  # the job has a failure of its own to report, and may be exiting
+                return
             cause = str(error) if isinstance(error, RunError) else without_credentials(repr(error))
             self._status.tracking_error = cause
             logger.warning(
