@@ -340,7 +340,12 @@ def detector_of(
             len(found.rows) + _RECALL_WEIGHT * len(marks.start) + 1
         )
 
-    found, weights = max(zip(_gather(blocks), WEIGHTINGS, strict=True), key=lambda w: merit(w[0]))
+    # The network gets more weight only where that gains over a standard error.
+    candidates = list(_gather(blocks))
+    best = max(merits := [merit(each) for each in candidates])
+    error = np.sqrt(best * (1 - best) / max(len(marks.start), 1))
+    chosen = int(np.argmax(np.array(merits) >= best - error))
+    found, weights = candidates[chosen], WEIGHTINGS[chosen]
     # Where the false proposals are too many to learn, the weakest are dropped, here and in use.
     false = np.sort(found.rows["margin"][partners(found) < 0])[::-1]
     most = min(max(_FALSE_PROPOSALS, len(marks.start)), recipe.most_events)
@@ -445,7 +450,7 @@ def _recut(stretch: Stretch, typical: float, count: int) -> np.ndarray:
     either, outwards = stretch.random().random((2, len(rows), 2))
     lengths = np.minimum(rows[:, 1] - rows[:, 0], 2 * typical)[:, None]
     rows[:, :2] += _RECUT_SHIFT * (2 * either - 1) * lengths + outwards * typical * [-0.5, 0.5]
-    return rows
+    return rows.clip(0)
 
 
 def _unmarked(stretch: Stretch, typical: float, count: int) -> np.ndarray:
