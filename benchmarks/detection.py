@@ -37,8 +37,10 @@ def by_recording(rows: Sequence[Clip], split: str) -> dict[str, list[Clip]]:
 
 def fit_detector(recordings: dict[str, list[Clip]], collar: float) -> EventDetector:
     events = [[(r.start, r.end, r.label) for r in own if r.end] for own in recordings.values()]
-    groups = [own[0].group or path for path, own in recordings.items()]
-    return EventDetector(n_jobs=1).fit(list(recordings), events, groups, collar)
+    groups = [own[0].group for own in recordings.values()]
+    return EventDetector(n_jobs=1).fit(
+        list(recordings), events, groups if all(groups) else None, collar
+    )
 
 
 def fit_clips(recordings: dict[str, list[Clip]], collar: float) -> MixtureClassifier:

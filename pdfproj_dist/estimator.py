@@ -226,7 +226,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         """
         model = self._model()
         if isinstance(recording, str | os.PathLike):
-            return detect_in_file(model, os.fspath(recording), threshold)
+            return list(detect_in_file(model, os.fspath(recording), threshold))
         rate = _known_rate(self._rate(sample_rate))
         return detect(
             model, stream_waveform(recording, rate, "the recording"), rate, threshold=threshold

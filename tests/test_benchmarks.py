@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from benchmarks import accuracy, engines, speed
+from benchmarks import accuracy, detection, engines, speed
+from pdfproj_dist.data.synthetic import demo_recording_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -12,6 +13,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 def test_accuracy(small_set, client):
     table = accuracy.as_markdown({"knocks": accuracy.our_errors(small_set, client=client)})
     assert re.search(r"\| Paper preset \| \d+\.\d\d \|", table)
+
+
+def test_detection(tmp_path, capsys):
+    (folder := tmp_path / "finch").mkdir()
+    rows = ["path,start,end,label,split"]
+    for number, split in enumerate(["train"] * 3 + ["test"]):
+        (name, audio), (_, marks) = demo_recording_files(number, labels=2, seed=0)
+        (folder / name).write_bytes(audio)
+        rows += [",".join([name, *x.split("\t"), split]) for x in marks.decode().splitlines()]
+    (folder / "events.csv").write_text("\n".join(rows))
+    detection.main(tmp_path, ["table", "clips", "more"], sets=["finch"])
+    assert len(re.findall(r"F1 \d\.\d{4}", capsys.readouterr().out)) == 3
 
 
 def test_engines(small_set, capsys):

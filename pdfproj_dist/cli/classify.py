@@ -6,7 +6,7 @@ from pdfproj_dist.errors import InputError
 
 
 def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
-    """Label audio files.
+    """Label audio files. A bad one is named, and does not stop the rest.
 
     Parameters
     ----------
@@ -19,11 +19,14 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
     """
     from pdfproj_dist.data.clips import Clip
     from pdfproj_dist.data.sources import find_audio
-    from pdfproj_dist.model.batch import describe_verdicts, judge_clips
+    from pdfproj_dist.model.batch import describe_verdicts, judge_readable
 
     paths, trained = find_audio(audio), ready_model(model)
-    verdicts = describe_verdicts(trained, judge_clips(trained, [Clip(path, "") for path in paths]))
-    results = [{"path": path, **verdict} for path, verdict in zip(paths, verdicts, strict=True)]
+    verdicts, problems = judge_readable(trained, [Clip(path, "") for path in paths])
+    if not (good := [path for index, path in enumerate(paths) if index not in problems]):
+        raise InputError(*problems.values())
+    described = zip(good, describe_verdicts(trained, verdicts), strict=True)
+    results = [{"path": path, **verdict} for path, verdict in described]
     if json:
         print_json(results)
     else:
@@ -32,6 +35,8 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
             for r in results
         )
         print_table(["File", "Label", "Probability", ""], rows)
+    if problems:
+        raise InputError(*problems.values())
 
 
 def evaluate(

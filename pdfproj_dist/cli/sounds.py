@@ -43,12 +43,17 @@ def detect(
     """
     from pdfproj_dist.data import event_tables
     from pdfproj_dist.io import locations
-    from pdfproj_dist.io.decoding import read_header
-    from pdfproj_dist.model.detection import detect_in_file
+    from pdfproj_dist.io.decoding import CutShortError, read_header
+    from pdfproj_dist.model.detection import Event, detect_in_file
 
     if json + csv + audacity + raven > 1:
         raise InputError("Give only one of --json, --csv, --audacity and --raven.")
-    events = detect_in_file(ready_model(model), recording, threshold)
+    events: list[Event] = []
+    unfinished = None
+    try:
+        events.extend(detect_in_file(ready_model(model), recording, threshold))
+    except CutShortError as error:  # what the file holds is still worth printing
+        unfinished = error
     records = [{"path": locations.absolute(recording), **event._asdict()} for event in events]
     if json:
         print_json(records)
@@ -64,6 +69,8 @@ def detect(
             for start, end, label, probability, unknown in events
         )
         print_table(["Start", "End", "Label", "Probability", ""], rows)
+    if unfinished:
+        raise unfinished
 
 
 def synth(model: str, /, *, label: str, out: Path, count: int = 1, seed: int = 0) -> None:

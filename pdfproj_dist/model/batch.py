@@ -18,21 +18,26 @@ def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
     """Refuses with every problem at once, and before decoding where headers show them."""
     if any(headers := header_problems(clips)):
         raise InputError(*problems_found_quickly(clips, headers))
-    problems: list[str] = []
+    verdicts, problems = judge_readable(model, clips)
+    if problems:
+        raise InputError(*problems.values())
+    return verdicts
+
+
+def judge_readable(model: Model, clips: Sequence[Clip]) -> tuple[Verdicts, dict[int, str]]:
+    """The good clips' verdicts, and by its index each bad one's problem."""
+    problems: dict[int, str] = {}
 
     def sounds() -> Iterator[Sound]:
-        for clip in clips:
+        for index, clip in enumerate(clips):
             try:
                 samples, rate = decode(clip.path, clip.start, clip.end)
                 check_rate(model.design, rate, clip.path)
                 yield samples, rate
             except InputError as error:
-                problems.append(clip.locate(str(error)))
+                problems[index] = clip.locate(str(error))
 
-    verdicts = model.judge(sounds())
-    if problems:
-        raise InputError(*problems)
-    return verdicts
+    return model.judge(sounds()), problems
 
 
 def describe_verdicts(model: Model, verdicts: Verdicts) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from pdfproj_dist.detection.finder import Search
 from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.channels import sound_channel
-from pdfproj_dist.io.decoding import read_header, stream
+from pdfproj_dist.io.decoding import CutShortError, read_header, stream
 from pdfproj_dist.model.bandwidth import check_rate
 from pdfproj_dist.model.model import Label, Model, Sound
 from pdfproj_dist.model.statistics import attack
@@ -61,24 +61,27 @@ class Listener:
         )
         self._threshold = threshold_of(model, threshold)
 
-    def push(self, samples: np.ndarray, last: bool = False) -> list[Event]:
-        """The events that are newly decided, in order of time.
+    def push(self, samples: np.ndarray) -> list[Event]:
+        """Take more audio, and return the events that are newly decided, in order of time.
 
         Parameters
         ----------
         samples
             The next block: float32, (frames, channels).
-        last
-            Whether the audio ends with this block. The rest of the events then come too.
         """
-        events: list[Event] = []
+        firsts = range(0, len(samples), _BLOCK_SAMPLES)
+        return [e for first in firsts for e in self._hear(samples[first:][:_BLOCK_SAMPLES], False)]
+
+    def finish(self) -> list[Event]:
+        """End the audio, and return the rest of its events."""
+        return self._hear(np.empty((0, 1), np.float32), True)
+
+    def _hear(self, block: np.ndarray, last: bool) -> list[Event]:
         judge = self._judge
-        for first in range(0, max(len(samples), last), _BLOCK_SAMPLES):
-            block = samples[first : first + _BLOCK_SAMPLES]
-            self._tape.add(block)
-            proposals = judge.search.push(block, last and first + len(block) == len(samples))
-            events += judge(proposals) if len(proposals) else []
-            self._tape.forget(judge.search.decoder.undecided - judge.past)
+        self._tape.add(block)
+        proposals = judge.search.push(block, last)
+        events = list(judge(proposals)) if len(proposals) else []
+        self._tape.forget(judge.search.decoder.undecided - judge.past)
         return [event for event in events if event.probability >= self._threshold]
 
 
@@ -89,9 +92,17 @@ def threshold_of(model: Model, given: float | None) -> float:
     return model.detector.threshold if given is None else given
 
 
-def detect_in_file(model: Model, path: str, threshold: float | None = None) -> list[Event]:
+def detect_in_file(model: Model, path: str, threshold: float | None = None) -> Iterator[Event]:
+    """A file's events. One that is cut short gives all that it holds, and then CutShortError."""
     rate = read_header(path).sample_rate
-    return detect(model, stream(path, _BLOCK_SAMPLES / rate), rate, path, threshold)
+    listener = Listener(model, rate, threshold, path)
+    try:
+        for block in stream(path, _BLOCK_SAMPLES / rate):
+            yield from listener.push(block)
+    except CutShortError:
+        yield from listener.finish()
+        raise
+    yield from listener.finish()
 
 
 def detect(
@@ -104,7 +115,7 @@ def detect(
     """The events in consecutive float32 blocks (frames, channels), in order of time."""
     listener = Listener(model, sample_rate, threshold, name)
     events = [event for block in blocks for event in listener.push(block)]
-    return events + listener.push(np.empty((0, 1), np.float32), last=True)
+    return events + listener.finish()
 
 
 class _Tape:

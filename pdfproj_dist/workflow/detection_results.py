@@ -56,7 +56,7 @@ def evaluate_detection(
     typical = float(np.median(model.statistics.lengths)) / model.design.sample_rate
     own = detector.settings.collar if isinstance(detector, Detector) else default_collar(typical)
     threshold = threshold_of(model, threshold)
-    events = {path: detect_in_file(model, path, threshold=0) for path in headers}
+    events = {path: list(detect_in_file(model, path, threshold=0)) for path in headers}
     found = Events.of(
         (index, start, end, labels.index(str(label)), probability)
         for index, each in enumerate(spans)

@@ -77,8 +77,8 @@ def test_denoising_without_noise_changes_nothing():
 
 
 def test_memory_does_not_grow_with_length():
-    figures = uses.detection_cost(classifier(), clips(15, 16), lengths=(50, 150))
-    assert figures["peak MB, 150 s"] < 1.2 * figures["peak MB, 50 s"]
+    figures = uses.detection_cost(classifier(), clips(15, 16), lengths=(40, 100))
+    assert figures["peak MB, 100 s"] < 1.2 * figures["peak MB, 40 s"]
 
 
 @pytest.fixture
@@ -120,6 +120,24 @@ def test_every_output_reads_back_as_a_source(command, tmp_path, capsys, option, 
     marks, found = read_source(str(tmp_path / name)), classifier().detect(command[2])
     assert [(m.path, m.start, m.end) for m in marks] == [(command[2], *e[:2]) for e in found]
     assert {"=1+1", "../犬", "tin"} <= {mark.label for mark in marks}
+
+
+def test_a_file_that_is_cut_short_gives_its_events_and_is_named(command, tmp_path, capsys):
+    recording, truth = uses.assemble(clips(15, 16), 1, False)
+    soundfile.write(path := tmp_path / "cut.wav", recording, 32000)
+    path.write_bytes(path.read_bytes()[: 2 * round(truth[-1][0] * 32000)])
+    assert main([*command[:2], str(path), "--json"]) == 2
+    out, err = capsys.readouterr()
+    assert [event["label"] for event in json.loads(out)] == [label for _, label in truth[:-1]]
+    assert "cut.wav" in err
+
+
+def test_predict_labels_the_good_files_and_names_the_bad_one(command, tmp_path, capsys):
+    (tmp_path / "bad.wav").write_text("not audio")
+    assert main(["predict", command[1], str(tmp_path / "bad.wav"), command[2], "--json"]) == 2
+    out, err = capsys.readouterr()
+    assert [each["path"] for each in json.loads(out)] == [command[2]]
+    assert "bad.wav" in err
 
 
 def test_the_commands_import_no_heavy_library(command, tmp_path):

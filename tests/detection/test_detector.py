@@ -2,6 +2,7 @@ import json
 import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_blocks_do_not_change_the_events_and_each_comes_soon_after_its_end():
         for event in listener.push(block):
             assert end / RATE < max(event.end + 0.45, 2.3)  # the first floor takes two seconds
             streamed.append(event)
-    streamed += listener.push(samples[:0], last=True)
+    streamed += listener.finish()
     assert len(whole) >= 16
     assert streamed == [pytest.approx(event, abs=2e-4) for event in whole]
 
@@ -154,3 +155,19 @@ def test_the_threshold_filters_on_probability():
     settings = replace(model.detector.settings, threshold=cut)
     strict = replace(model, detector=replace(model.detector, settings=settings))
     assert detect(strict, [samples], RATE) == [e for e in every if e.probability >= cut]
+
+
+@pytest.mark.slow
+def test_the_manuals_example_finds_events(capsys):
+    page = (Path(__file__).parents[2] / "docs/detection.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
+    assert len(capsys.readouterr().out.splitlines()) == pytest.approx(16, abs=1)
+
+
+def test_events_that_sound_like_the_background_get_low_probabilities():
+    samples = recording(0)[0]
+    starts = np.arange(0, 12, 0.4)  # marks that have nothing to do with the sounds
+    fitted = EventDetector(RATE, **SMALL).fit([samples], [[(t, t + 0.1, "a") for t in starts]])
+    events = fitted.detect(recording(1)[0], threshold=0)
+    assert len(events) > 0
+    assert np.mean([event.probability for event in events]) < 0.4
