@@ -300,7 +300,7 @@ def test_two_runs_share_one_new_sqlite_store(run, out, tmp_path, recovered):
     gate = Gate(tmp_path / "gate", r"open .*/mlflow/(__pycache__/)?__init__\.")
     outs = [out, out.with_name("other")]
     both = [run("--workers", 1, out=each, env=gate.env) for each in outs]
-    wait_for(lambda: {each.popen.pid for each in both} <= set(gate.held()))
+    wait_for(lambda: len(gate.held()) == len(both))  # each run has one process that imports MLflow
     gate.open()
     for process, each in zip(both, outs, strict=True):
         assert messages(process.ends_with(0)) == []
