@@ -5,19 +5,19 @@ import scipy.linalg
 import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
-from pdfproj_dist.model.presets import PRESETS
 from scipy.signal import lfilter
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from pdfproj_dist import Branch, InputError
+from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.projection.branch import project_clips
 from pdfproj_dist.projection.saddle import normalising_offset
 from pdfproj_dist.projection.segmentation import bin_weights, cut_segments, window
 from pdfproj_dist.projection.tables import TABLE_1
 
 RATE = 32000
-LIBRARY = dict.fromkeys(view.branch for view in PRESETS["default"].table(RATE, 1.0).views)
+LIBRARY = dict.fromkeys(view.branch for view in Settings().design(RATE, 1.0, "ab").views)
 
 
 def named(branch):
