@@ -14,7 +14,8 @@ from pdfproj_dist.limits import Positive
 # The terms: three for each label, and eight for no event. These weights give the fusion's verdict.
 PRIOR_WEIGHTS = np.array([1.0, 0, 0, 0, -1, 0, 0, 0, 0, 0, 0])
 _LABEL_TERMS = 3
-_PENALTY = 1.0
+# On each weight's move from those. A few false proposals may shift the constant, and little else.
+_PENALTIES = np.where(np.arange(len(PRIOR_WEIGHTS)) == _LABEL_TERMS, 1.0, 10.0)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def fit_weights(rows: np.ndarray, truth: np.ndarray) -> np.ndarray:
         logs, moved = log_softmax(rows @ weights, axis=1), weights - PRIOR_WEIGHTS
         errors = np.exp(logs)
         errors[right] -= 1
-        value = _PENALTY * moved @ moved / 2 - logs[right].sum()
-        return value, _PENALTY * moved + np.tensordot(errors, rows, 2)
+        value = _PENALTIES * moved @ moved / 2 - logs[right].sum()
+        return value, _PENALTIES * moved + np.tensordot(errors, rows, 2)
 
     return minimize(loss, PRIOR_WEIGHTS, jac=True, method="L-BFGS-B").x
