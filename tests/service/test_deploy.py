@@ -28,7 +28,8 @@ def test_the_image_pins_a_permitted_version_of_every_dependency():
     pins = dict(re.findall(r"^(\S+)==(\S+)$", (DEPLOY / "requirements.txt").read_text(), re.M))
     project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
     for each in map(Requirement, project["dependencies"] + project["optional-dependencies"]["s3"]):
-        assert pins[canonicalize_name(each.name)] in each.specifier, each
+        if not each.marker or each.marker.evaluate({"sys_platform": "linux"}):
+            assert pins[canonicalize_name(each.name)] in each.specifier, each
 
 
 @pytest.mark.parametrize("name", ["Dockerfile", "compose.yaml", "kubernetes.yaml"])
