@@ -138,7 +138,7 @@ def measure(part: Part, rows: Sequence[Clip], collar: float) -> Iterator[str]:
             more = some | {path: training[path]}
             yield f"10 a label and one recording more: {trial(fit_detector, more, rows, collar)}"
     else:
-        yield from (memory(training, collar, minutes) for minutes in (15, 60))
+        yield from (memory(training, collar, minutes) for minutes in (10, 30))
 
 
 def main(

@@ -95,10 +95,17 @@ def curve(found: Events, marked: Events, collar: float) -> dict[str, list[float]
     return {"threshold": THRESHOLDS.tolist(), **{k: [p[k] for p in points] for k in points[0]}}
 
 
+def among_best(scores: np.ndarray, events: int) -> np.ndarray:
+    """Marks the F-scores that lie within a standard error of the best, on this many events."""
+    best = scores.max()
+    return scores >= best - np.sqrt(best * (1 - best) / max(events, 1))
+
+
 def best_threshold(found: Events, marked: Events, collar: float) -> float:
-    """The threshold of best F1. Of equals, the nearest to F1 / 2, which is best in theory."""
+    """Of the thresholds `among_best` in F1, the nearest to F1 / 2, which is best in theory."""
     f1 = np.array(curve(found, marked, collar)["f1"])
-    return float(min(THRESHOLDS[f1 == f1.max()], key=lambda each: abs(each - f1.max() / 2)))
+    choices = THRESHOLDS[among_best(f1, len(marked.start))]
+    return float(choices[np.abs(choices - f1.max() / 2).argmin()])
 
 
 def score(

@@ -335,16 +335,13 @@ def detector_of(
     def partners(found: _Proposals) -> np.ndarray:
         return scoring.match(found.events.unlabelled(), marks.unlabelled(), settings.collar)
 
-    def merit(found: _Proposals) -> float:
-        return np.sum(partners(found) >= 0) / (
-            len(found.rows) + _RECALL_WEIGHT * len(marks.start) + 1
-        )
+    def f_score(found: _Proposals) -> float:
+        hits, marked = np.sum(partners(found) >= 0), len(marks.start)
+        return (1 + _RECALL_WEIGHT) * hits / max(len(found.rows) + _RECALL_WEIGHT * marked, 1)
 
-    # The network gets more weight only where that gains over a standard error.
+    # The network gets the least weight that does as well as any.
     candidates = list(_gather(blocks))
-    best = max(merits := [merit(each) for each in candidates])
-    error = np.sqrt(best * (1 - best) / max(len(marks.start), 1))
-    chosen = int(np.argmax(np.array(merits) >= best - error))
+    chosen = scoring.among_best(np.array([*map(f_score, candidates)]), len(marks.start)).argmax()
     found, weights = candidates[chosen], WEIGHTINGS[chosen]
     # Where the false proposals are too many to learn, the weakest are dropped, here and in use.
     false = np.sort(found.rows["margin"][partners(found) < 0])[::-1]

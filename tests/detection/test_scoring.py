@@ -75,4 +75,11 @@ def test_figures_of_a_worked_example():
         }
     )
     assert [(each["label"], each["f1"]) for each in labels] == [("a", 0.5), ("b", 0)]
-    assert 0.6 < scoring.best_threshold(found, marked, 0.05) <= 0.8
+
+
+@pytest.mark.parametrize(("misplaced", "threshold"), [(100, 0.71), (1, 0.4)])
+def test_the_threshold_leaves_half_of_f1_only_for_a_clear_gain(misplaced, threshold):
+    marked = events(*((0, start, 0, 1) for start in range(300)))
+    right = [(0, start, 0, 0.9) for start in range(200)]
+    wrong = [(1, start, 0, 0.7) for start in range(misplaced)]
+    assert scoring.best_threshold(events(*right, *wrong), marked, 0.05) == threshold
