@@ -17,7 +17,7 @@ class ExcerptSettings:
     margin: Positive = 0.04  # heard on each side, in typical lengths
     # A soft beginning lies under the background for this long, in sounds as long as a word. It
     # shrinks with the square of a shorter sound's length.
-    hidden_seconds: Positive = 0.06
+    hidden_seconds: Positive = 0.08
     word_seconds: Positive = 0.4
     noise_seconds: Positive = 1.0  # on each side of a start, in which the background is sought
     quiet_share: Share = 0.2  # of those segments

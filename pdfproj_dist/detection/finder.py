@@ -44,10 +44,10 @@ class Weights:
     lean: Positive = 1.5  # added to the activity's log odds: only the fusion's misses can be mended
 
 
-# From sounds that their HMMs find alone to those that only the network does.
+# In order of preference. The last are for sounds that only the network finds.
 WEIGHTINGS = (
-    Weights(0.06, 1, 4),
     Weights(0.12, 1, 6),
+    Weights(0.06, 1, 4),
     Weights(0.25, 1, 4),
     Weights(1, 2, 6),
     Weights(3, 3, 8),

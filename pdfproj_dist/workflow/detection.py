@@ -339,7 +339,6 @@ def detector_of(
         hits, marked = np.sum(partners(found) >= 0), len(marks.start)
         return (1 + _RECALL_WEIGHT) * hits / max(len(found.rows) + _RECALL_WEIGHT * marked, 1)
 
-    # The network gets the least weight that does as well as any.
     candidates = list(_gather(blocks))
     chosen = scoring.among_best(np.array([*map(f_score, candidates)]), len(marks.start)).argmax()
     found, weights = candidates[chosen], WEIGHTINGS[chosen]
