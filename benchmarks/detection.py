@@ -114,7 +114,7 @@ def memory(recordings: dict[str, list[Clip]], collar: float, minutes: float) -> 
         tracemalloc.start()
         detector = EventDetector(n_jobs=1).fit([path], [events], collar=collar)
         training = tracemalloc.get_traced_memory()[1]
-        tracemalloc.reset_peak()
+        tracemalloc.clear_traces()
         detector.detect(path)
         use = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

@@ -195,8 +195,8 @@ def measure(data: Path) -> Iterator[tuple[str, Figures]]:
     typist = fit(training)
     for name, model, test in ("digits", models["default"], digits), ("keystrokes", typist, keys):
         yield f"{name}, detection", detection(model, test)
-        alone: Figures = {kind: len(model.detect(noise)) for kind, noise in noises(test.rate, 120)}
-        yield f"{name}, events in 120 s of noise", alone
+        alone: Figures = {kind: len(model.detect(noise)) for kind, noise in noises(test.rate, 30)}
+        yield f"{name}, events in 30 s of noise", alone
         yield f"{name}, cost of detection", detection_cost(model, test)
 
     for name, figures in copies(typist, keys, (22050, 16000, 8000)).items():
