@@ -28,6 +28,7 @@ _GATE = 1  # the state between the background and the labels' HMMs
 class ClipFinderSettings:
     top: Share = 0.88  # of the Nyquist frequency; resamplers differ above it
     cepstra: Count = 16
+    fewest_bands: Count = 8  # that say enough of a sound's shape
     blur: Positive = 0.15  # a variance added to every state's, for another room or microphone
     background_spread: Positive = 3.0  # times the variance of steady noise
     range_db: Positive = 60.0  # a band is never further under its frame's mean
@@ -37,7 +38,7 @@ class ClipFinderSettings:
     shape_weight: float = 0.07
     most_nats: Positive = 30.0  # that one frame's shape can count for
     level_weight: Positive = 0.3
-    lone_level_weight: Positive = 1.0  # in a model with no cepstral HMMs
+    lone_level_weight: Positive = 1.0  # where the shape does not count
     audible_db: Positive = 3.0  # above the floor; its weight is full at twice this
     entry: float = -5.0  # nats, for each event
     spacing: Share = 0.8  # between starts, in the shortest label's typical lengths
@@ -48,8 +49,8 @@ class ClipFinderSettings:
 class ClipSearch:
     """Proposes events in a stream of samples (count, channels) at `rate`.
 
-    `view` is a cepstral branch at `model_rate` and the labels' HMMs in it; with none, only the
-    level counts. `lengths` are the labels' typical clips', in samples.
+    `view` is a cepstral branch at `model_rate` and the labels' HMMs in it; with none, or one of
+    too few bands, only the level counts. `lengths` are the labels' typical clips', in samples.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class ClipSearch:
         model_rate: int,
         rate: int,
     ) -> None:
-        if view is None:
+        if view is None or view[0].size < settings.fewest_bands:
             settings = replace(settings, shape_weight=0, level_weight=settings.lone_level_weight)
             view = _any_sound(lengths, model_rate)
         branch, hmms = view
@@ -93,11 +94,12 @@ class ClipSearch:
         steady = max(settings.steady_seconds * frame_rate, settings.steady_lengths * frames.max())
         self._width = int(steady) | 1
         reach = 2 * (self._width + settings.smoothing)
-        self._scores = Windowed(self._score, reach, reach)
+        self._scores = Windowed(reach, reach)
         self.decoder = Decoder(self._loop(hmms, frames), frame_rate)
 
     def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
-        return self.decoder.push(self._scores.push(self._bands.push(samples, last), last), last)
+        power = self._bands.push(samples, last)
+        return self.decoder.push(self._scores.push(self._score, power, last), last)
 
     def _loop(self, hmms: Hmm, frames: np.ndarray) -> Loop:
         settings, (labels, size) = self._settings, hmms.start.shape

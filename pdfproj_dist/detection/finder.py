@@ -165,11 +165,11 @@ class Search:
     def __init__(self, finder: Finder, rate: int) -> None:
         front = finder.settings.front
         self._finder, self._levels = finder, Levels(front, rate)
-        self._features, self.decoder = Windowed(front.features, *front.reach), finder.decoder()
+        self._features, self.decoder = Windowed(*front.reach), finder.decoder()
 
     def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
         finder, settings = self._finder, self._finder.settings
-        rows = self._features.push(self._levels.push(samples, last), last)
+        rows = self._features.push(settings.front.features, self._levels.push(samples, last), last)
         scores = None if rows is None else finder.scores(finder.evidence(rows), settings.weights)
         found = self.decoder.push(scores, last)
         least = settings.least_margin

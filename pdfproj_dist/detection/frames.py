@@ -62,18 +62,18 @@ class Bands:
 class Windowed:
     """Applies to a stream a function whose row t reads rows t - `before` to t + `after`."""
 
-    def __init__(self, function: Callable, before: int, after: int) -> None:
-        self._function, self._before, self._after = function, before, after
+    def __init__(self, before: int, after: int) -> None:
+        self._before, self._after = before, after
         self._held: np.ndarray | None = None
         self._done = 0  # rows of `_held`
 
-    def push(self, rows: np.ndarray, last: bool) -> np.ndarray | None:
+    def push(self, function: Callable, rows: np.ndarray, last: bool) -> np.ndarray | None:
         """The rows that are complete, if any."""
         held = self._held = rows if self._held is None else np.concatenate([self._held, rows])
         stop = len(held) - (0 if last else self._after)
         if stop <= self._done:
             return None
-        result = self._function(held)[self._done : stop]
+        result = function(held)[self._done : stop]
         self._done = min(stop, self._before)
         self._held = held[stop - self._done :]
         return result

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,3 +148,13 @@ def test_the_commands_import_no_heavy_library(command, tmp_path):
         f"assert main({synth}) == 0; assert not {{'dask', 'mlflow', 'sklearn'}} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_model_of_format_1_detects_and_exits_quietly(command):
+    stored = Path(__file__).parents[1] / "stored/format-1"
+    arguments = [sys.executable, "-m", "pdfproj_dist", "detect", stored, command[2], "--json"]
+    result = subprocess.run(arguments, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    truth = uses.assemble(clips(15, 16), 1, False)[1]
+    starts = [event["start"] for event in json.loads(result.stdout)]
+    assert starts == pytest.approx([start for start, _ in truth], abs=0.1)

@@ -113,6 +113,17 @@ def test_a_rerun_trains_nothing_and_a_bad_recording_can_be_skipped(
     assert "bad.wav" in summary["notes"][0]
 
 
+def test_a_test_in_which_nothing_is_found_still_has_results(finished, source, client, tracking_uri):
+    soundfile.write(source.with_name("quiet.wav"), np.zeros(RATE), RATE)
+    table = pd.read_csv(source).query("split == 'train'")
+    table.loc[-1] = ["quiet.wav", None, None, CHECKED, "test"]
+    table.to_csv(quiet := source.with_name("quiet.csv"), index=False)
+    out = finished[0].with_name("quiet")
+    summary = run_job(quiet, out, client=client, tracking_uri=tracking_uri, **OPTIONS)
+    assert (summary["found"], summary["false_alarms_per_hour"]) == (0, 0)
+    assert open_cube(out).sizes["clip"] == 0
+
+
 def planned(rows, count):
     waveforms = {str(n): (recording(n)[0][:, None], RATE) for n in range(count)}
     return plan_detection(Settings(), rows, Surveyor(waveforms=waveforms), folds=3)

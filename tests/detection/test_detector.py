@@ -60,9 +60,12 @@ def test_blocks_do_not_change_the_events_and_each_comes_soon_after_its_end():
 def test_streamed_features_are_those_of_the_whole_recording():
     front, samples = FrontEnd.for_events(RATE, 0.1), recording(0)[0][: 10 * RATE, None]
     expected = front.features(Levels(front, RATE).push(samples, last=True))
-    levels, features = Levels(front, RATE), Windowed(front.features, *front.reach)
+    levels, features = Levels(front, RATE), Windowed(*front.reach)
     blocks = np.split(samples, np.sort(np.random.default_rng(0).integers(len(samples), size=60)))
-    rows = [features.push(levels.push(b, b is blocks[-1]), b is blocks[-1]) for b in blocks]
+    rows = [
+        features.push(front.features, levels.push(b, b is blocks[-1]), b is blocks[-1])
+        for b in blocks
+    ]
     np.testing.assert_allclose(np.vstack([r for r in rows if r is not None]), expected, atol=1e-4)
 
 
