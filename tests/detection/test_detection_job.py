@@ -116,7 +116,7 @@ def test_a_rerun_trains_nothing_and_a_bad_recording_can_be_skipped(
 def test_a_test_in_which_nothing_is_found_still_has_results(finished, source, client, tracking_uri):
     soundfile.write(source.with_name("quiet.wav"), np.zeros(RATE), RATE)
     table = pd.read_csv(source).query("split == 'train'")
-    table.loc[-1] = ["quiet.wav", None, None, CHECKED, "test"]
+    table.loc[-1] = ["quiet.wav", np.nan, np.nan, CHECKED, "test"]
     table.to_csv(quiet := source.with_name("quiet.csv"), index=False)
     out = finished[0].with_name("quiet")
     summary = run_job(quiet, out, client=client, tracking_uri=tracking_uri, **OPTIONS)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -107,6 +108,7 @@ def test_a_task_that_loses_four_workers_fails_the_run(held_run, run, recovered):
     killed = set()
     for _ in range(4):
         (pid,) = process.until(lambda: set(gate.held()) - killed)
+        time.sleep(1)  # Dask's nanny may not replace a worker that dies before it has reported
         os.kill(pid, signal.SIGKILL)
         killed.add(pid)
     gate.open()
