@@ -24,6 +24,13 @@ def _compiled_kernels():
     ensure_compiled()
 
 
+@pytest.fixture(autouse=True)
+def _no_inherited_store():
+    """`mlflow.set_tracking_uri` also sets this variable, which later tests' jobs would follow."""
+    yield
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The development sets, which are not part of the project."""
