@@ -1,6 +1,5 @@
-"""Measure unknown sounds, detection, synthesis and low rates: `python -m benchmarks.uses`."""
+"""Measure detection from cut clips, and synthesis: `python -m benchmarks.uses`."""
 
-import io
 import tempfile
 import time
 import tracemalloc
@@ -13,8 +12,6 @@ import cyclopts
 import numpy as np
 import scipy.signal
 import soundfile
-import soxr
-from sklearn.metrics import roc_auc_score
 
 from pdfproj_dist import MixtureClassifier
 from pdfproj_dist.data.sources import read_source
@@ -45,27 +42,8 @@ def load(manifest: Path) -> tuple[Part, Part]:
     return part(False), part(True)
 
 
-def fit(part: Part, preset: str = "default", without: Sequence[str] = ()) -> MixtureClassifier:
-    kept = np.flatnonzero(~np.isin(part.labels, without))
-    classifier = MixtureClassifier(part.rate, preset=preset)
-    return classifier.fit([part.waveforms[index] for index in kept], part.labels[kept])
-
-
-def left_out_labels(training: Part, test: Part, preset: str) -> Figures:
-    """The area under the ROC curve with each pair of labels left out of training in turn."""
-    labels = np.unique(training.labels)
-    areas = [
-        roc_auc_score(
-            ~np.isin(test.labels, pair),
-            fit(training, preset, pair).judge(test.waveforms).familiarity,
-        )
-        for pair in zip(labels[::2], labels[1::2], strict=False)
-    ]
-    return {"mean area": float(np.mean(areas)), "least area": min(areas)}
-
-
-def rejected(classifier: MixtureClassifier, manifest: Path) -> float:
-    return classifier.judge([clip.path for clip in read_source(str(manifest))]).unknown.mean()
+def fit(part: Part, preset: str = "default") -> MixtureClassifier:
+    return MixtureClassifier(part.rate, preset=preset).fit(part.waveforms, part.labels)
 
 
 def assemble(
@@ -146,33 +124,6 @@ def synthesis(maker: MixtureClassifier, judge: MixtureClassifier, count: int = 5
     }
 
 
-def mp3_copy(waveform: np.ndarray, rate: int) -> np.ndarray:
-    """At libsndfile's default, a variable bit rate."""
-    file = io.BytesIO()
-    soundfile.write(file, waveform, rate, format="MP3")
-    file.seek(0)
-    return soundfile.read(file)[0]
-
-
-def copies(classifier: MixtureClassifier, test: Part, rates: Sequence[int]) -> dict[str, Figures]:
-    """How the verdicts on damaged copies compare with the truth, and with the originals'."""
-    damages: dict[str, tuple[int, Callable]] = {
-        "original": (test.rate, np.asarray),
-        **{f"{r} Hz": (r, partial(soxr.resample, in_rate=test.rate, out_rate=r)) for r in rates},
-        "MP3": (test.rate, partial(mp3_copy, rate=test.rate)),
-    }
-    figures, original = {}, classifier.predict(test.waveforms)
-    for name, (rate, damage) in damages.items():
-        verdicts = classifier.judge(map(damage, test.waveforms), rate)
-        predicted = classifier.classes_[verdicts.probability.argmax(axis=1)]
-        figures[name] = {
-            "right": np.mean(predicted == test.labels),
-            "same label": np.mean(predicted == original),
-            "unknown": verdicts.unknown.mean(),
-        }
-    return figures
-
-
 def _cpu(action: Callable[[], object]) -> float:
     began = time.process_time()
     action()
@@ -183,12 +134,6 @@ def measure(data: Path) -> Iterator[tuple[str, Figures]]:
     training, digits = load(data / "digits/official.csv")
     models = {preset: fit(training, preset) for preset in ("paper", "default")}
     for preset, model in models.items():
-        yield f"digits, {preset}, pairs left out", left_out_labels(training, digits, preset)
-        rates = {
-            "digits": model.judge(digits.waveforms).unknown.mean(),
-            "ESC-10": rejected(model, data / "esc10/clips.csv"),
-        }
-        yield f"digits, {preset}, share unknown", rates
         yield f"digits, {preset}, synthesis", synthesis(model, models["paper"])
 
     training, keys = load(data / "keystrokes/clips.csv")
@@ -199,12 +144,8 @@ def measure(data: Path) -> Iterator[tuple[str, Figures]]:
         yield f"{name}, events in 30 s of noise", alone
         yield f"{name}, cost of detection", detection_cost(model, test)
 
-    for name, figures in copies(typist, keys, (22050, 16000, 8000)).items():
-        yield f"keystrokes, {name}", figures
     training, drums = load(data / "mridangam/clips.csv")
     drummer = fit(training)
-    for name, figures in copies(drummer, drums, (32000, 22050, 16000)).items():
-        yield f"mridangam, {name}", figures
     some = drums._replace(waveforms=drums.waveforms[::6], labels=drums.labels[::6])
     yield "mridangam, detection", detection(drummer, some)
 

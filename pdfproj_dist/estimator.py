@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pdfproj_dist import limits
+from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.table import Sound
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.mixture import PAPER_ANNEALING
@@ -58,6 +59,10 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         The frames, for each dimension, that an HMM's pooled covariance counts as in every state.
     engine
         "native", or "hmmlearn" to train and score the labels' HMMs with that library.
+    use_level
+        Whether a clip's level counts, as it may on a fixed rig. The default preset ignores it.
+    copies
+        Training copies of each clip, with margins, noise or a narrower band.
     method
         "fusion", or "mixture" for the paper's eq. 6.
     annealing
@@ -103,6 +108,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         tolerance: float | None = None,
         shrinkage: float | None = None,
         engine: str = "native",
+        use_level: bool | None = None,
+        copies: int | None = None,
         method: str | None = None,
         annealing: float = PAPER_ANNEALING,
         weights: Sequence[float] | None = None,
@@ -119,6 +126,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         self.tolerance = tolerance
         self.shrinkage = shrinkage
         self.engine = engine
+        self.use_level = use_level
+        self.copies = copies
         self.method = method
         self.annealing = annealing
         self.weights = weights
@@ -140,7 +149,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         X
             The clips.
         y
-            Each clip's label.
+            Each clip's label. With only one, the model tells clips like these from any others.
         groups
             Each clip's group, such as its speaker. Groups stay whole in the inner validation.
         """
@@ -153,12 +162,17 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"Give one label, and one group if any, for each of {len(clips)} clips."
             )
-        if not 2 <= len(classes) <= limits.MAX_LABELS:
-            raise InputError(f"Give 2 to {limits.MAX_LABELS:,} labels, not {len(classes):,}.")
+        if not 1 <= len(classes) <= limits.MAX_LABELS:
+            raise InputError(f"Give 1 to {limits.MAX_LABELS:,} labels, not {len(classes):,}.")
         sounds, lossy = zip(*_read(clips, self.sample_rate), strict=True)
+        sources = [
+            os.fspath(c) if isinstance(c, str | os.PathLike) else f"clip {n}"
+            for n, c in enumerate(clips)
+        ]
+        table = [Clip(source, "", group) for source, group in zip(sources, names, strict=True)]
         threads = effective_n_jobs(self.n_jobs)
         self.model_ = train_in_memory(
-            settings, sounds, truth, classes.tolist(), names, lossy, threads
+            settings, sounds, truth, classes.tolist(), table, lossy, threads
         )
         self.classes_ = classes
         return self

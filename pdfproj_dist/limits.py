@@ -18,6 +18,7 @@ MAX_BRANCHES = 128
 MAX_SEGMENT = 24_576
 MAX_BRANCH_SIZE = 256
 MAX_STATES = 64
+MAX_COPIES = 20
 MAX_CUBE_VALUES = 5_000_000_000  # clips × labels × branches
 
 # For the constants that a model stores, so that no damaged one reaches a kernel.

@@ -1,11 +1,17 @@
 """The commands that apply a saved classifier to clips."""
 
 from pdfproj_dist.cli.models import ready_model
-from pdfproj_dist.cli.output import error_cells, print_detection, print_json, print_table
+from pdfproj_dist.cli.output import (
+    error_cells,
+    print_detection,
+    print_inspection,
+    print_json,
+    print_table,
+)
 from pdfproj_dist.errors import InputError
 
 
-def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
+def predict(model: str, audio: list[str], /, *, explain: bool = False, json: bool = False) -> None:
     """Label audio files. A bad one is named, and does not stop the rest.
 
     Parameters
@@ -14,6 +20,9 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
         A model's folder, or its run's.
     audio
         Audio files, or folders of them.
+    explain
+        Say when and in which band a clip departs most from its label, and name the nearest
+        training clip.
     json
         Print a list of objects in place of the table.
     """
@@ -27,16 +36,37 @@ def predict(model: str, audio: list[str], /, *, json: bool = False) -> None:
         raise InputError(*problems.values())
     described = zip(good, describe_verdicts(trained, verdicts), strict=True)
     results = [{"path": path, **verdict} for path, verdict in described]
+    if explain:
+        from pdfproj_dist.io.decoding import decode
+        from pdfproj_dist.model import explanation
+
+        for each in results:
+            each["explanation"] = explanation.explain(trained, decode(each["path"]))._asdict()
     if json:
         print_json(results)
     else:
         rows = (
-            [r["path"], str(r["label"]), f"{r['probability']:.3f}", "unknown" * r["unknown"]]
+            [
+                r["path"],
+                str(r["label"]),
+                f"{r['probability']:.3f}",
+                "unknown" * r["unknown"],
+                *_reasons(r.get("explanation")),
+            ]
             for r in results
         )
-        print_table(["File", "Label", "Probability", ""], rows)
+        print_table(
+            ["File", "Label", "Probability", "", *["Departs most", "Nearest"] * explain], rows
+        )
     if problems:
         raise InputError(*problems.values())
+
+
+def _reasons(found: dict | None) -> list[str]:
+    if found is None:
+        return []
+    place = "{decibels:+.0f} dB at {seconds:.3f} s, {low_hertz:.0f} to {high_hertz:.0f} Hz"
+    return ["" if found["seconds"] is None else place.format(**found), found["nearest"] or ""]
 
 
 def evaluate(
@@ -88,6 +118,8 @@ def evaluate(
         print_json(result)
     elif job.task == "detect":
         print_detection(result)
+    elif result.get("task") == "one-class":
+        print_inspection(result)
     else:
         lines = [*result["labels"], result | {"label": "All labels"}]
         rows = ([each["label"], f"{each['clips']:,}", *error_cells(each)] for each in lines)

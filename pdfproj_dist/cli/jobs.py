@@ -12,6 +12,7 @@ from cyclopts import Parameter, validators
 from pdfproj_dist.cli.output import (
     error_cells,
     print_detection,
+    print_inspection,
     print_table,
     progress_bars,
     short_location,
@@ -128,12 +129,16 @@ def _terminated_like_ctrl_c() -> Iterator[None]:
 def print_results(summary: dict[str, Any]) -> None:
     out = short_location(summary["out"])
     model = shlex.quote(f"{out}/model")
+    marks = ", optimistic" * summary.get("optimistic", False)
     if summary.get("task") == "detect":
         kind = "synthetic recordings" if summary["synthetic"] else "recordings"
-        marks = ", optimistic" * summary["optimistic"]
         print(f"{summary['name']}: {summary['recordings']:,} held-out {kind}{marks}\n")
         print_detection(summary)
         uses = [["Events", f"{out}/events.csv"], ["Detect", f"pdfproj detect {model} RECORDING"]]
+    elif summary.get("task") == "one-class":
+        print(f"{summary['name']}: {summary['clips']:,} held-out clips{marks}\n")
+        print_inspection(summary)
+        uses = [["Inspect", f"pdfproj predict {model} FILE --explain"]]
     else:
         _print_errors(summary)
         uses = [["Classify", f"pdfproj predict {model} FILE"]]

@@ -39,6 +39,18 @@ def error_cells(result: Mapping[str, Any]) -> list[str]:
     return [f"{result['errors']:,}", f"{result['error_rate']:.2%}", f"{low:.2%} to {high:.2%}"]
 
 
+def print_inspection(result: Mapping[str, Any]) -> None:
+    """Print how a one-class model did: at its own threshold, and at others."""
+    rows = [[f["label"], f"{f['clips']:,}", f"{f['passed']:.2%}"] for f in result["by_fault"]]
+    if result["good"]:
+        rows.insert(0, ["(good)", f"{result['good']:,}", f"{1 - result['false_alarms']:.2%}"])
+    print_table(["Label", "Clips", "Passed"], rows)
+    if result["roc"]:
+        print(f"\nArea under the ROC curve: {result['area']:.3f}\n")
+        passed = ([f"{n}%", f"{result['roc']['faults_passed'][n]:.2%}"] for n in (1, 5, 10, 20))
+        print_table(["False alarms", "Faults that pass"], passed)
+
+
 def print_detection(result: Mapping[str, Any]) -> None:
     """A detector's figures, by label and overall."""
     rows = (

@@ -21,6 +21,7 @@ from pdfproj_dist.storage.pieces import SUFFIX, Piece
 from pdfproj_dist.workflow.detection import DetectorTraining
 from pdfproj_dist.workflow.evaluate import evaluate
 from pdfproj_dist.workflow.executor import Executor, fingerprint
+from pdfproj_dist.workflow.inspection import inspect
 from pdfproj_dist.workflow.train import train
 
 STAGES = ("features", "training", "scoring", "deciding", "testing", "publishing")
@@ -76,9 +77,12 @@ class DaskExecutor(Executor):
             results = {"models": detector.models, "tests": detector.tests}
             published = self.add("publishing", publish_detection, to=self.to, **results)
         else:
-            self.hmms, tested = training.hmms, evaluate(training)
+            self.hmms, tested = (
+                training.hmms,
+                (evaluate if planned.plan.labels[1:] else inspect)(training),
+            )
             published = self.add(
-                "publishing", publish, to=self.to, evaluation=tested, model=training.model
+                "publishing", publish, to=self.to, results=tested, model=training.model
             )
         self.goals = [self.hmms, published]
         self._chunks: dict[tuple[Branch, int], Piece] = {}

@@ -21,7 +21,7 @@ from pdfproj_dist.cluster import preflight
 from pdfproj_dist.cluster.clusters import large_graphs
 from pdfproj_dist.cluster.progress import Monitor
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.fairness import assign_folds, label_problems, telling_traits
+from pdfproj_dist.data.fairness import assign_folds, label_problems, telling_traits, trained_labels
 from pdfproj_dist.data.sources import read_source
 from pdfproj_dist.data.splits import UNSCORED, CrossValidation
 from pdfproj_dist.data.survey import Facts, header_problems, inspect_clips, problems_found_quickly
@@ -201,7 +201,7 @@ def _plan(
     is_synthetic: bool,
     earlier: Callable[[Conditioner], Iterator[Blocks]],
 ) -> PlannedJob:
-    labels = sorted({clip.label for clip in clips})
+    labels = trained_labels(clips)
     table, notes, caveats = assign_folds(clips, facts, labels, job.folds, job.seed)
     settings = Settings(**{key: getattr(job, key) for key in Settings.model_fields})
     plan = make_plan(settings, table, facts, labels, job.sample_rate, earlier)
@@ -211,6 +211,9 @@ def _plan(
         "The files' sample rate": np.minimum(table.sample_rate, filled_rate),
         "Padding with digital silence": [each.padded for each in facts],
     }
+    if plan.design.conditioner.trims:
+        del traits["Padding with digital silence"]
+    names, truth = np.unique([clip.label for clip in clips], return_inverse=True)
     counted = {
         f"of {len(clips):,} clips are resampled to {rate} Hz.": table.sample_rate != rate,
         f"clips are under {filled_rate} Hz, so they lack a band.": table.sample_rate < filled_rate,
@@ -218,7 +221,9 @@ def _plan(
     }
     formats = Counter(map(_format, facts))
     return PlannedJob(
-        job.filled_in(rate, typical_seconds(table)).model_copy(update={"sample_rate": rate}),
+        job.filled_in(rate, typical_seconds(job, table, facts)).model_copy(
+            update={"sample_rate": rate}
+        ),
         plan,
         dict(sorted(formats.items())),
         [
@@ -226,7 +231,7 @@ def _plan(
             *(f"{np.sum(marked):,} {text}" for text, marked in counted.items() if np.any(marked)),
             *notes,
         ],
-        [*caveats, *telling_traits(traits, table.label, labels)],
+        [*caveats, *telling_traits(traits, truth, names.tolist())],
         is_synthetic,
     )
 

@@ -21,10 +21,13 @@ from pdfproj_dist.storage.pieces import Piece
 from pdfproj_dist.storage.schema import ZARR_FORMAT, build_dataset, store_files
 from pdfproj_dist.storage.status import read_status
 from pdfproj_dist.workflow.blocks import BLOCK_SAMPLES, Rows
-from pdfproj_dist.workflow.evaluate import Evaluation, summarise, tested_rows
+from pdfproj_dist.workflow.evaluate import Evaluation, Slabs, summarise, tested_rows
 from pdfproj_dist.workflow.executor import fingerprint
+from pdfproj_dist.workflow.inspection import summarise_inspection
 from pdfproj_dist.workflow.plan import Plan
 from pdfproj_dist.workflow.train import Trained, Training
+
+REJECTED = "(unknown)"  # a one-class model's label for what it does not pass
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,6 +98,7 @@ def seal_features(to: Destination, log_j: Sequence[Rows], after: Sequence[Piece]
     plan, branches = to.job.plan, to.job.plan.design.branches
     values = {
         "log_j": np.column_stack([each.load() for each in log_j]),
+        "copy": plan.table.copy,
         "n_segments": plan.n_samples[:, None] // [branch.shift for branch in branches],
         **_clip_values(plan, np.arange(len(plan.table))),
         **branch_values([branch.name for branch in branches], branches),
@@ -104,30 +108,41 @@ def seal_features(to: Destination, log_j: Sequence[Rows], after: Sequence[Piece]
     to.features.seal(build_dataset(values, attributes))
 
 
-def publish(to: Destination, evaluation: Evaluation, model: Trained) -> None:
+def publish(to: Destination, results: Evaluation | Slabs, model: Trained) -> None:
     """Write the cube in the source's order, a slab at a time, and then all else."""
     import xarray as xr
 
-    from pdfproj_dist.reporting.report import report_files  # only this worker needs to plot
+    from pdfproj_dist.reporting import inspection, report  # only this worker needs to plot
 
     planned, plan = to.job, to.job.plan
     design, rows = plan.design, tested_rows(plan)
     order = np.argsort(plan.table.position[rows])
+    labels, tested = (
+        np.array(plan.labels),
+        results if isinstance(results, Slabs) else results.tested,
+    )
+    if isinstance(results, Slabs):  # of a one-class model
+        figures, report_files = summarise_inspection(plan, tested), inspection.report_files
+        values: dict[str, Any] = {
+            key: tested.read(key, order) for key in ("familiarity", "unknown")
+        }
+        values["predicted"] = np.where(values["unknown"], REJECTED, labels[0])
+    else:
+        figures, report_files = summarise(plan, results, bool(planned.caveats)), report.report_files
+        values = {"predicted": labels[tested.read(f"predicted.{figures['headline']}", order)]}
     summary = {
         "pdfproj_format": run.RUN_FORMAT,
         "version": __version__,
         "name": planned.job.name,
         "preset": planned.job.preset,
         "synthetic": planned.is_synthetic,
-        **summarise(plan, evaluation, bool(planned.caveats)),
+        "optimistic": bool(planned.caveats),
+        **figures,
         "formats": planned.formats,
         "notes": planned.messages,
     }
-    values = {
-        "log_j": evaluation.read("log_j", order),
-        "predicted": np.array(plan.labels)[
-            evaluation.read(f"predicted.{summary['headline']}", order)
-        ],
+    values |= {
+        "log_j": tested.read("log_j", order),
         "label": plan.labels,
         **_clip_values(plan, rows[order]),
         **branch_values([view.name for view in design.views], [v.branch for v in design.views]),
@@ -136,7 +151,7 @@ def publish(to: Destination, evaluation: Evaluation, model: Trained) -> None:
     attributes = {key: summary[key] for key in ("name", "synthetic", "sample_rate", "annealing")}
     attributes |= {k: list(v) for k in ("weights", "priors") if (v := getattr(design.rule, k))}
     streamed: dict[str, Any] = {
-        name: lambda clips, name=name: evaluation.read(name, order[clips])
+        name: lambda clips, name=name: tested.read(name, order[clips])
         for name in ["log_likelihood", *["probability"] * design.fused]
     }
     with store_files(build_dataset(values, attributes), streamed=streamed) as stored:
@@ -145,9 +160,9 @@ def publish(to: Destination, evaluation: Evaluation, model: Trained) -> None:
             small = {
                 name: cube[name].variable.load() for name in cube.coords if name not in cube.dims
             }
-            report = report_files(cube.assign_coords(small), summary)
+            pages = report_files(cube.assign_coords(small), summary)
         files: dict[str, Any] = {
-            **report,
+            **pages,
             run.JOB: planned.job.as_toml().encode(),
             run.SUMMARY: run.summary_file(summary),
             **{f"{run.MODEL}/{k}": v for k, v in model_files(model.load(plan)).items()},
@@ -164,7 +179,7 @@ def _clip_values(plan: Plan, rows: np.ndarray) -> dict[str, Any]:
         "path": [os.fsdecode(path) for path in table.path.tolist()],
         "start": table.start,
         "end": table.end,
-        "truth": np.array(plan.labels)[table.label],
+        "truth": np.where(table.fault == "", np.array(plan.labels)[table.label], table.fault),
         "fold": np.where(table.fold == NOT_TESTED, "train", table.fold).tolist(),
         "n_samples": plan.n_samples[rows],
     }

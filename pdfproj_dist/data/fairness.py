@@ -32,11 +32,12 @@ def assign_folds(
 ) -> Folded:
     """The clips' table, with the manifest's own folds or split, or else with stratified folds."""
     index_of = {label: index for index, label in enumerate(labels)}
-    truth = np.array([index_of[clip.label] for clip in clips])
+    truth = np.array([index_of.get(clip.label, 0) for clip in clips])
     links, given = Links.of(clips, facts), _given_folds(clips)
     # Files stay whole in inner folds only if the manifest keeps them so.
     kept = links._replace(files=[]) if given and _divided(links.files, given) else links
     table = ClipTable.of(clips, facts, truth, kept)
+    table = replace(table, fault=np.array([c.label * (c.label not in index_of) for c in clips]))
     if not table.trains.all():
         names = np.where(table.trains, NOT_TESTED, "test")
     elif given:
@@ -48,7 +49,7 @@ def assign_folds(
         numbers = np.searchsorted(np.unique(fold[fold >= 0]), fold)
         names = np.where(fold < 0, NOT_TESTED, numbers.astype(str))
     untested = [repr(labels[each]) for each in np.setdiff1d(truth, truth[names != NOT_TESTED])]
-    if table.trains.all() and len(labels) - len(untested) < 2:
+    if table.trains.all() and len(labels) - len(untested) < min(2, len(labels)):
         raise InputError(
             f"The clips of {_abridge(untested, ', ')} cannot be both learnt and tested, as each "
             f"label's {'are in one fold' if given else 'are identical or overlap'}. "
@@ -123,9 +124,8 @@ def label_problems(clips: Sequence[Clip], folds: int) -> list[str]:
     ]
     if problems:  # every label would be listed below as well
         return problems
-    if len(labels) < 2:
-        found = f"only one label, {labels[0]!r}" if labels else "no clips"
-        problems.append(f"The source has {found}. Give clips of at least two labels.")
+    if not labels:
+        problems.append("The source has no clips that can be read. Give some.")
     problems += [
         f"Labels {labels[first]!a} and {labels[second]!a} differ only in how an accent is encoded. "
         "Retype one of them."
@@ -144,6 +144,11 @@ def label_problems(clips: Sequence[Clip], folds: int) -> list[str]:
         for label in labels
         if counts[label] < folds
     ]
+
+
+def trained_labels(clips: Sequence[Clip]) -> list[str]:
+    """The labels to learn. If there is only one, any other label of a `test` clip is a fault."""
+    return sorted({clip.label for clip in clips if clip.split != "test"})
 
 
 def _given_folds(clips: Sequence[Clip]) -> list[str]:
@@ -168,8 +173,8 @@ def _given_fold_problems(clips: Sequence[Clip], names: list[str]) -> Iterator[st
                 f"Group {group!r} is divided by `{column}` between {', '.join(sorted(found))}. "
                 f"Give all its clips one `{column}`, or remove the `group` column."
             )
-    trained = {clip.label for clip in clips if clip.split != "test"}
-    for label in sorted({clip.label for clip in clips} - trained):
+    trained = trained_labels(clips)
+    for label in sorted({clip.label for clip in clips}.difference(trained)) if trained[1:] else ():
         yield f"Label {label!r} has no `train` clips. Add some, or leave the label out."
 
 

@@ -12,7 +12,7 @@ import scipy.fft
 
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.io.channels import to_mono
+from pdfproj_dist.io.channels import to_mono, without_padding
 from pdfproj_dist.io.decoding import clip_span, decode_with_header, read_header
 
 SKETCH_SIZE = 32
@@ -31,6 +31,7 @@ class Facts(NamedTuple):
     sample_rate: int
     channels: int
     frames: int  # as decoded, whatever the header says
+    unpadded: int  # frames, less digital silence at either end
     lossy: bool
     padded: bool  # with digital silence, at either end
     low_edge: float  # Hz: most of the clip's energy lies above this
@@ -57,6 +58,7 @@ class Facts(NamedTuple):
             sample_rate,
             samples.shape[1],
             frames,
+            len(without_padding(samples)),
             lossy,
             not (steps[:rim].any() and steps[-rim:].any()),
             float(np.searchsorted(energy, _LOW_SHARE * energy[-1]) * sample_rate / length / 2),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from pdfproj_dist.data.augmentation import Copy
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.survey import Facts, digest
 from pdfproj_dist.errors import RunError
@@ -19,6 +20,7 @@ from pdfproj_dist.io.decoding import decode
 
 Sound = tuple[np.ndarray, int]  # samples and their rate
 NO_PARENT = -1
+COPIED_CLIPS = 16  # a label of more clips has as many copies as this many would
 NOT_TESTED = ""  # as a fold
 
 
@@ -43,23 +45,25 @@ class Links(NamedTuple):
 class ClipTable:
     """Columns of equal length.
 
-    A derived row, such as a stretch of background, has a `parent`. It is held out whenever its
-    parent is, and is never tested.
+    A derived row, a training copy or a stretch of background, has a `parent`. It is held out
+    whenever its parent is, and is never tested.
     """
 
     path: np.ndarray  # bytes, as `os.fsencode` gives them
     start: np.ndarray  # seconds; NaN for the file's own
     end: np.ndarray
     label: np.ndarray  # indexes the sorted labels
+    fault: np.ndarray  # the label of a test clip that a one-class model has not learnt, or ""
     fold: np.ndarray  # the name of the fold that tests the clip, or NOT_TESTED
     trains: np.ndarray  # False for the `test` clips of a split
     # (rows, levels): clips with one key stay together, from whole files and groups to less.
     units: np.ndarray
-    digest: np.ndarray
+    digest: np.ndarray  # of the audio, and for a copy then its number
     sample_rate: np.ndarray
     frames: np.ndarray
     position: np.ndarray  # the row's place in the source
     parent: np.ndarray  # a position, or NO_PARENT
+    copy: np.ndarray  # from 1 up, which training copy of its parent the row is
     sounds: Sequence[Sound] | None = None  # by position, for clips that are in memory
 
     @classmethod
@@ -73,6 +77,7 @@ class ClipTable:
             np.array([clip.start for clip in clips], float),
             np.array([clip.end for clip in clips], float),
             label,
+            np.full(len(clips), ""),
             np.full(len(clips), NOT_TESTED),
             np.array([clip.split != "test" for clip in clips]),
             _unit_keys(clips, digests, links),
@@ -81,6 +86,7 @@ class ClipTable:
             np.array([each.frames for each in facts]),
             np.arange(len(clips)),
             np.full(len(clips), NO_PARENT),
+            np.zeros(len(clips), np.int8),
         )
 
     def __len__(self) -> int:
@@ -115,19 +121,42 @@ class ClipTable:
         columns = {key: np.concatenate([own, derived[key]]) for key, own in self.columns.items()}
         return ClipTable(**columns, sounds=self.sounds)
 
+    def with_copies(self, copies: int, unpadded: np.ndarray) -> "ClipTable":
+        """The table with training copies: so many of each clip, up to a bound for each label.
+
+        `unpadded` is each row's frames without its padding.
+        """
+        rows, parents, numbers = np.lexsort((self.digest, self.label)), [], []
+        rows = rows[self.trains[rows]]
+        for own in np.split(rows, np.flatnonzero(np.diff(self.label[rows])) + 1):
+            # Where a label has more clips than that, each kind of copy takes the next ones.
+            turns = np.arange(copies * (each := min(len(own), COPIED_CLIPS)))
+            parents += own[turns % len(own)].tolist()
+            numbers += (1 + turns // each).tolist()
+        if not parents:
+            return self
+        sources = list(zip(self.digest[parents].tolist(), numbers, unpadded[parents], strict=True))
+        changes = {
+            "digest": np.array([b"%b-%d" % source[:2] for source in sources]),
+            "copy": np.array(numbers, np.int8),
+            "frames": unpadded[parents] + [Copy(*s[:2]).margins(s[2]).sum() for s in sources],
+        }
+        return self.with_derived(np.array(parents), changes)
+
     def read(self) -> Iterator[Sound]:
         """Each row's audio. A file that has changed since it was surveyed is a RunError."""
-        if self.sounds is not None:
-            yield from (self.sounds[position] for position in self.position)
-            return
-        spans = ([None if np.isnan(at) else at for at in each] for each in (self.start, self.end))
-        for path, start, end, expected in zip(self.path, *spans, self.digest, strict=True):
-            sound = decode(os.fsdecode(path), start, end)
-            if digest(*sound) != expected:
-                raise RunError(
-                    f"{os.fsdecode(path)} changed while the job ran. Run the same command again."
-                )
-            yield sound
+        for row, (key, number) in enumerate(zip(self.digest.tolist(), self.copy, strict=True)):
+            key = key.partition(b"-")[0]
+            if self.sounds is None:
+                path, span = os.fsdecode(self.path[row]), (self.start[row], self.end[row])
+                samples, rate = decode(path, *(None if np.isnan(at) else at for at in span))
+                if digest(samples, rate) != key:
+                    raise RunError(f"{path} changed while the job ran. Run the same command again.")
+            else:
+                samples, rate = self.sounds[(self.parent if number else self.position)[row]]
+            if number:
+                samples = Copy(key, int(number))(samples, rate)
+            yield samples, rate
 
 
 def sharing(keys: Iterable[Hashable]) -> list[list[int]]:

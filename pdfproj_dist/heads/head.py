@@ -23,6 +23,9 @@ class Evidence(NamedTuple):
     cube: np.ndarray  # (clips, labels, branches): log J + log p(Z|H)
     n_samples: np.ndarray  # (clips,): N of eq. 6
     regressions: np.ndarray  # (clips, labels, regressions); none outside the fusion
+    # Only `Novelty.familiarity` reads these two.
+    log_j: np.ndarray = np.empty(0)  # (clips, branches)
+    descriptors: np.ndarray = np.empty(0)  # (clips, values)
 
     @classmethod
     def of(
@@ -30,9 +33,6 @@ class Evidence(NamedTuple):
     ) -> "Evidence":
         none = np.empty((*cube.shape[:2], 0))
         return cls(cube, n_samples, none if regressions is None else regressions)
-
-    def take(self, clips: np.ndarray) -> "Evidence":
-        return Evidence(*(array[clips] for array in self))
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Rule:
 
     def experts(self, evidence: Evidence) -> np.ndarray:
         """The scores (clips, labels, experts) that a calibration weighs, without priors."""
-        cube, n_samples, regressions = evidence
+        cube, n_samples, regressions = evidence[:3]
         if self.method == "mixture":
             return Mixture(self.annealing, self.weights).scores(cube, n_samples)[..., None]
         branches = -(behind_best(cube, n_samples) ** self.branch_root)
@@ -61,16 +61,18 @@ class Rule:
 
 class Calibration(NamedTuple):
     weights: np.ndarray  # (experts,)
-    shares: np.ndarray  # (labels,): of the training clips
+    shares: np.ndarray  # (labels,): of the training clips and their copies, which the fusion learns
+    offsets: np.ndarray  # (labels,): the log of the clips' own shares, over those
 
     @classmethod
     def fit(
         cls, rule: Rule, evidence: Evidence, truth: np.ndarray, counts: np.ndarray, held_out: bool
     ) -> "Calibration":
-        """Calibrate on some training clips' evidence, given each label's count of them all."""
+        """Calibrate on a sample's evidence. `counts` are each label's, with copies and without."""
         experts = rule.experts(evidence)
         weights = stack(experts, truth) if held_out else stack_in_sample(experts)
-        return cls(weights, counts / counts.sum())
+        learnt, own = counts / counts.sum(axis=1, keepdims=True)
+        return cls(weights, learnt, np.log(own / learnt) * (rule.method == "fusion"))
 
     def probabilities(self, rule: Rule, evidence: Evidence) -> np.ndarray:
         logits = rule.experts(evidence) @ self.weights
@@ -78,4 +80,6 @@ class Calibration(NamedTuple):
             logits += self.weights[0] * np.log(rule.priors)
         elif rule.priors:  # in place of the training shares, which the fusion has learned
             logits += np.log(rule.priors / self.shares)
+        else:
+            logits += self.offsets
         return softmax(logits, axis=1)

@@ -49,3 +49,11 @@ def _magnitudes(channel: np.ndarray, window: np.ndarray | None = None) -> np.nda
 
 def _power(magnitudes: np.ndarray) -> float:
     return float(magnitudes @ magnitudes) + np.finfo(float).tiny
+
+
+def without_padding(samples: np.ndarray) -> np.ndarray:
+    """The samples less any digital silence at either end. Of pure silence one frame is left."""
+    if samples[0].any() and samples[-1].any():
+        return samples
+    sounding = np.flatnonzero(samples.reshape(len(samples), -1).any(axis=1))
+    return samples[sounding[0] : sounding[-1] + 1] if len(sounding) else samples[:1]

@@ -8,9 +8,8 @@ import numpy as np
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.survey import header_problems, problems_found_quickly
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.heads.metrics import calibration_error, count_errors
+from pdfproj_dist.heads.metrics import calibration_error, count_errors, inspection_figures
 from pdfproj_dist.io.decoding import decode
-from pdfproj_dist.model.bandwidth import check_rate
 from pdfproj_dist.model.model import Model, Sound, Verdicts
 
 
@@ -32,7 +31,7 @@ def judge_readable(model: Model, clips: Sequence[Clip]) -> tuple[Verdicts, dict[
         for index, clip in enumerate(clips):
             try:
                 samples, rate = decode(clip.path, clip.start, clip.end)
-                check_rate(model.design, rate, clip.path)
+                model.design.check_rate(rate, clip.path)
                 yield samples, rate
             except InputError as error:
                 problems[index] = clip.locate(str(error))
@@ -41,10 +40,16 @@ def judge_readable(model: Model, clips: Sequence[Clip]) -> tuple[Verdicts, dict[
 
 
 def describe_verdicts(model: Model, verdicts: Verdicts) -> list[dict[str, Any]]:
-    """Each clip's likeliest label, its probability, and whether the clip is unknown."""
+    """Each clip's likeliest label and its probability, whether it is unknown, and the details."""
     return [
-        {"label": model.labels[row.argmax()], "probability": float(row.max()), "unknown": bool(odd)}
-        for row, odd in zip(verdicts.probability, verdicts.unknown, strict=True)
+        {
+            "label": model.labels[row.argmax()],
+            "probability": float(row.max()),
+            "unknown": bool(is_unknown),
+            "familiarity": float(familiarity),
+            "probabilities": dict(zip(map(str, model.labels), row.tolist(), strict=True)),
+        }
+        for row, familiarity, is_unknown in zip(*verdicts, strict=True)
     ]
 
 
@@ -54,6 +59,14 @@ def evaluate_clips(model: Model, clips: Sequence[Clip]) -> dict[str, Any]:
     index_of = {str(label): index for index, label in enumerate(model.labels)}
     if not clips:
         raise InputError("The source has no `test` clips. Mark some, or remove the `split` column.")
+    if len(index_of) == 1:  # any other label is a fault
+        verdicts = judge_clips(model, clips)
+        faults = np.array([clip.label * (clip.label not in index_of) for clip in clips])
+        if all(faults):
+            raise InputError(
+                f"No clip has the model's label, {model.labels[0]!r}. Give good clips too."
+            )
+        return {"task": "one-class", **inspection_figures(*verdicts[1:], faults)}
     if strangers := sorted({clip.label for clip in clips} - index_of.keys()):
         raise InputError(
             *(f"The model was not trained on {each!r}. Rename or remove it." for each in strangers)

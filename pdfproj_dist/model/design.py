@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Literal
 
+import numpy as np
 from annotated_types import Interval, Len
 
 from pdfproj_dist import limits
+from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import Layout
 from pdfproj_dist.heads.head import Rule
 from pdfproj_dist.hmm import scoring, training
@@ -21,6 +23,7 @@ from pdfproj_dist.projection.descriptors import Descriptors
 
 Engine = Literal["native", "hmmlearn"]
 FalseAlarmRate = Annotated[float, Interval(ge=0, lt=1)]
+_ALWAYS_ACCEPTED_RATE = 8_000
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,14 @@ class Design:
     rule: Rule
     false_alarm_rate: FalseAlarmRate
     clip_rates: tuple[limits.SampleRate, ...] = ()  # the training clips' own
+    # Unless None, a clip is divided by the RMS of its loudest stretch of this length.
+    levelling_seconds: limits.Share | None = None
     lag: limits.Count = Form.lag
     mean_deviation: limits.Positive = Form.mean_deviation
     descriptors: Descriptors = field(default_factory=Descriptors)
     fisher_scores: FisherScores = field(default_factory=FisherScores)
     precision: Literal["float16", "float32"] = "float16"  # of what the ridge reads
+    trusted_band: limits.Share = 0.3  # a clip with less of the training clips' band is unknown
 
     def __post_init__(self) -> None:
         conditioner, weights = self.conditioner, self.rule.weights
@@ -116,6 +122,41 @@ class Design:
             tuple(n for each in self.described for n in self.descriptors.sizes(each.dimension)),
             tuple(self.fisher_scores.size(view.branch.dimension) for view in self.backgrounds),
         )
+
+    @cached_property
+    def synthesis_view(self) -> View:
+        """The view that best knows the whole spectrum, finely, every 24 ms."""
+
+        def penalties(view: View) -> tuple:
+            branch = view.branch
+            return (
+                len(range(branch.dimension)[FORMS[view.form].levelled]),
+                -min(branch.dimension, 32),
+                abs(np.log(branch.segment / self.sample_rate / 0.024)),
+            )
+
+        return min(self.views, key=penalties)
+
+    @cached_property
+    def spectral_view(self) -> View | None:
+        """The finest view whose Gaussians describe log band powers as they are, mel if any is."""
+        suited = (view for view in self.views if view.branch.cepstral and view.form == "plain")
+        return min(suited, key=lambda v: (v.branch.kind != "mfcc", v.branch.segment), default=None)
+
+    def learns_from_copies(self, view: View) -> bool:
+        """Whether a view's HMMs train on the copies too. Those that draw and find sounds do not."""
+        return view not in (self.synthesis_view, self.spectral_view)
+
+    def trusts(self, sample_rate: int) -> bool:
+        return sample_rate >= self.trusted_band * self.conditioner.filled_rate
+
+    def check_rate(self, sample_rate: int, name: str) -> None:
+        """Refuse audio whose rate is too low to be worth a verdict."""
+        if sample_rate < _ALWAYS_ACCEPTED_RATE and not self.trusts(sample_rate):
+            raise InputError(
+                f"{name}: audio at {sample_rate:,} Hz holds too little of the spectrum for a model "
+                f"of {self.sample_rate:,} Hz. Use the original recording, or train at this rate."
+            )
 
     def form(self, view: View) -> Form:
         return replace(FORMS[view.form], lag=self.lag, mean_deviation=self.mean_deviation)

@@ -14,7 +14,6 @@ from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.channels import sound_channel
 from pdfproj_dist.io.decoding import CutShortError, read_header, stream
-from pdfproj_dist.model.bandwidth import check_rate
 from pdfproj_dist.model.model import Label, Model, Sound
 from pdfproj_dist.model.statistics import attack
 
@@ -52,7 +51,7 @@ class Listener:
         threshold: float | None = None,
         name: str = "the recording",
     ) -> None:
-        check_rate(model.design, sample_rate, name)
+        model.design.check_rate(sample_rate, name)
         detector, self._tape = model.detector, _Tape(sample_rate)
         self._judge = (
             _LearnedJudge(model, detector, self._tape)
@@ -179,13 +178,8 @@ class _ClipJudge:
     def __init__(self, model: Model, detector: ClipDetector, tape: _Tape) -> None:
         self._model, self._settings, self._tape = model, detector.excerpts, tape
         design, lengths = model.design, model.statistics.lengths
-        # The finest view whose Gaussians describe the spectrum's shape. Mel bands smooth best.
-        suited = [
-            (view.branch, hmms)
-            for view, hmms in zip(design.views, model.hmms, strict=True)
-            if view.branch.cepstral and view.form in ("plain", "gain")
-        ]
-        chosen = min(suited, key=lambda v: (v[0].kind != "mfcc", v[0].segment), default=None)
+        view = design.spectral_view
+        chosen = view and (view.branch, model.hmms[design.views.index(view)])
         self.search = ClipSearch(detector.finder, chosen, lengths, design.sample_rate, tape.rate)
         self._lead = float(model.statistics.lead) / design.sample_rate
         self._shortest, self._typical = np.quantile(lengths, [0, 0.5]) / design.sample_rate

@@ -10,13 +10,27 @@ from pdfproj_dist.heads.head import Evidence
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.model.design import Design, Engine, View, engine_functions
 from pdfproj_dist.projection.branch import Branch, Projection, by_segment, project_clips
+from pdfproj_dist.projection.segmentation import OVERLAP
+
+
+def level_of(design: Design, waveform: np.ndarray) -> float:
+    """What a conditioned clip is divided by: the RMS of its loudest stretch, or 1."""
+    if not design.levelling_seconds:
+        return 1.0
+    width = min(len(waveform), max(1, round(design.levelling_seconds * design.sample_rate)))
+    energy = np.append(0, np.square(waveform, dtype=np.float64).cumsum())
+    return float(np.sqrt((energy[width:] - energy[:-width]).max() / width))
 
 
 def extract(
     design: Design, branches: Sequence[Branch], waveforms: Sequence[np.ndarray]
 ) -> Iterator[tuple[Projection, np.ndarray | None]]:
     """For each branch, the projection of conditioned clips, and their descriptors if it has any."""
-    sharing = by_segment(branches)
+    sharing, levels = by_segment(branches), np.array([level_of(design, w) for w in waveforms])
+    if design.levelling_seconds:
+        waveforms = [w / np.float32(level) for w, level in zip(waveforms, levels, strict=True)]
+    # The division's Jacobian, over all the segments' samples, keeps L a density of the clip itself.
+    log_jacobian = -OVERLAP * np.log(levels) * [len(each) for each in waveforms]
     projections: dict[Branch, Projection] = {}
     for branch in branches:
         if branch not in projections:  # one FFT for each segment size, and no more in memory
@@ -24,7 +38,7 @@ def extract(
         projection, descriptors = projections.pop(branch), None
         if branch in design.described:
             descriptors = design.descriptors.describe(*projection[:2]).astype(design.precision)
-        yield projection, descriptors
+        yield projection._replace(log_j=projection.log_j + log_jacobian), descriptors
 
 
 class Observed(NamedTuple):
@@ -92,4 +106,7 @@ class Bank(NamedTuple):
             if design.fused:
                 columns.append(observed.statistics(design, self.backgrounds[index]))
         n_samples = np.array([len(waveform) for waveform in waveforms])
-        return gather_evidence(design, np.stack(likelihoods, axis=2), n_samples, ridge, columns)
+        evidence = gather_evidence(design, np.stack(likelihoods, axis=2), n_samples, ridge, columns)
+        described = [np.empty((len(waveforms), 0), np.float32), *columns[: len(design.described)]]
+        log_j = np.column_stack([found[view.branch][0].log_j for view in design.views])
+        return evidence._replace(log_j=log_j, descriptors=np.hstack(described))

@@ -19,17 +19,16 @@ from pdfproj_dist.detection.detector import ClipDetector, Detector, DetectorSett
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import REGRESSIONS, Ridge
 from pdfproj_dist.heads.head import Calibration
-from pdfproj_dist.heads.novelty import Novelty
+from pdfproj_dist.heads.novelty import Novelty, References
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.folder import Folder
-from pdfproj_dist.model.bandwidth import BandPrior
 from pdfproj_dist.model.design import Design
 from pdfproj_dist.model.evidence import Bank
 from pdfproj_dist.model.migrations import from_format_1
 from pdfproj_dist.model.model import Head, Label, Model
 from pdfproj_dist.model.settings import Settings
-from pdfproj_dist.model.statistics import TrainingStatistics, synthesis_view
+from pdfproj_dist.model.statistics import TrainingStatistics
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.formats import refuse_later_format
 from pdfproj_dist.storage.run import IDENTITY, folder_at
@@ -43,7 +42,7 @@ _CHECKSUM = "arrays_sha256"
 @dataclass(frozen=True)
 class _Description:
     format: int
-    labels: Annotated[tuple[Label, ...], Len(2, limits.MAX_LABELS)]
+    labels: Annotated[tuple[Label, ...], Len(1, limits.MAX_LABELS)]
     settings: Settings
     design: Design
     arrays_sha256: str
@@ -76,7 +75,7 @@ def _parts(model: Model) -> Iterator[tuple[str, Any]]:
     for kind, hmms in model.bank._asdict().items():
         yield from zip((f"{kind}.{view.name}" for view in model.design.views), hmms, strict=False)
     yield from ((name, part) for name, part in model.head._asdict().items() if part)
-    yield from (("statistics", model.statistics), ("band_prior", model.band_prior))
+    yield "statistics", model.statistics
 
 
 def write_model(model: Model, location: str) -> None:
@@ -176,9 +175,9 @@ def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model
             part(Ridge, "ridge") if design.fused else None,
             part(Calibration, "calibration"),
             part(Novelty, "novelty"),
+            part(References, "references") if "references.rows" in arrays else None,
         ),
         part(TrainingStatistics, "statistics"),
-        part(BandPrior, "band_prior"),
         detector
         if isinstance(detector, ClipDetector)
         else Detector.from_arrays(detector, arrays, len(description.labels) - 1),
@@ -187,16 +186,23 @@ def _assemble(description: _Description, arrays: dict[str, np.ndarray]) -> Model
 
 def _check_arrays(model: Model) -> None:
     """Raise ValueError for arrays that a kernel would read past, or that give no probabilities."""
-    design, labels, (ridge, calibration, novelty) = model.design, len(model.labels), model.head
-    dimension, cues = synthesis_view(design).branch.dimension, 1 if design.fused else 2
-    values, prior = design.layout.sizes.sum(), model.band_prior.means.shape
+    design, labels = model.design, len(model.labels)
+    ridge, calibration, novelty, references = model.head
+    dimension, views = design.synthesis_view.branch.dimension, len(design.views)
+    values, cues = design.layout.sizes.sum(), views + (2 if design.fused else 3)
+    moments = len(novelty.typical), labels, cues
     expected: list[tuple[Any, tuple[tuple[int, ...], ...]]] = [
-        (calibration, ((REGRESSIONS + len(design.views) if design.fused else 1,), (labels,))),
-        (novelty, ((cues,), (cues,), (max(novelty.quantiles.size, 1),))),
-        (model.statistics, ((labels,), (), (2,), (labels, dimension), (2, dimension))),
-        (model.band_prior, (prior[:2], (*prior, prior[1]))),
+        (calibration, ((REGRESSIONS + views if design.fused else 1,), (labels,), (labels,))),
+        (novelty, (moments, moments, (cues,), (cues,), (max(novelty.quantiles.size, 1),))),
+        (model.statistics, ((labels,), (), (2,), (labels,), (labels, dimension), (2, dimension))),
         *([(ridge, ((values,), (values, labels, REGRESSIONS)))] if ridge else []),
     ]
+    if references:
+        (count, size), families = references.rows.shape, len(design.layout.descriptors)
+        shapes = (count, size), *[(count,)] * 3, (labels, families), (labels, size), ()
+        expected.append((references, shapes))
+        if not (set(references.kind.tolist()) <= set(range(moments[0])) and references.penalty > 0):
+            raise ValueError(f"{ARRAYS} holds impossible references")
     for hmms, stack, states in (
         (model.bank.hmms, (labels,), design.recipe.states),
         (model.bank.backgrounds, (), design.fisher_scores.states),
@@ -210,7 +216,7 @@ def _check_arrays(model: Model) -> None:
     ):
         raise ValueError(f"{DESCRIPTION} and {ARRAYS} disagree")
     for name, part in _parts(model):
-        if any(array.dtype.kind != "f" or not np.isfinite(array).all() for array in part):
+        if not all(np.isfinite(each).all() for each in part if each.dtype.kind != "U"):
             raise ValueError(f"{name} holds values that are not finite numbers")
         if isinstance(part, Hmm) and not (part.start.min() > 0 and part.transitions.min() > 0):
             raise ValueError(f"{name} holds impossible probabilities")

@@ -10,12 +10,15 @@ from pdfproj_dist.projection.branch import Branch
 # Format 1 left these in the code. They must never follow a change of the defaults.
 _CONDITIONER = {
     "bandwidth": 1.0,
+    "trims": False,
     "pass_edge": 0.88,
     "stop_edge": 0.92,
     "noise_floor": 1e-3,
     "fade_seconds": 0.0005,
 }
 _CONSTANTS = {
+    "levelling_seconds": None,
+    "trusted_band": 0.3,
     "lag": 3,
     "mean_deviation": 50.0,
     "precision": "float32",
@@ -49,6 +52,8 @@ def from_format_1(
     rule, labels = design["rule"], description["labels"]
     settings = {
         "engine": design["engine"],
+        "use_level": True,
+        "copies": 0,
         "seed": design.pop("seed"),
         "hmm": {k: design["recipe"][k] for k in ("states", "steps", "tolerance", "shrinkage")},
         "decision": rule
@@ -74,4 +79,12 @@ def from_format_1(
     # The labels' shares in training were kept only as their ratio to any priors. 0 is unknown.
     offsets = arrays["calibration.offsets"]
     arrays["calibration.shares"] = np.array(rule["priors"] or 0.0) / np.exp(offsets)
+    arrays["calibration.offsets"] = 0 * offsets
+    arrays["statistics.gains"] = np.ones(len(labels))
+    # Its familiarity is the mean of the cues of contrast, and gives a label's own cues no weight.
+    contrast, own = len(arrays["novelty.typical"]), len(design["views"]) + 1
+    for key in ("novelty.typical", "novelty.spread"):
+        arrays[key] = np.tile(np.append(arrays[key], np.ones(own)), (1, len(labels), 1))
+    arrays["novelty.ceilings"] = np.full(contrast + own, 1e9)
+    arrays["novelty.weights"] = np.repeat([1 / contrast, 0], [contrast, own])
     return description | {"settings": settings, "design": design}, arrays

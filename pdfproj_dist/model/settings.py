@@ -28,6 +28,7 @@ _LIBRARY = (
     ("mfcc", 12, 96, ("plain",), True),
     ("ar", 3, 20, ("plain", "lagged_gain"), False),
 )
+_LEVELLING_SECONDS = 0.02
 _UNIT_SECONDS = 0.006
 _UNITS = (24, 36, 48, 72, 96, 144, 192, 288, 384, 576, 768, 1152, 1536)  # quick FFT sizes
 _OPTIONS = ("out", "workers", "scheduler", "tracking_uri")
@@ -135,14 +136,16 @@ class Preset(NamedTuple):
     branches: Callable[[int, float], list[BranchRow]]  # for a rate and a typical clip's seconds
     hmm: HmmSettings
     method: Method
+    use_level: bool
+    copies: int
 
 
 PRESETS = {
     "default": Preset(
-        _library, HmmSettings(states=8, steps=4, tolerance=2e-3, shrinkage=6), "fusion"
+        _library, HmmSettings(states=8, steps=4, tolerance=2e-3, shrinkage=6), "fusion", False, 4
     ),
     "paper": Preset(
-        _table_1, HmmSettings(states=8, steps=10, tolerance=2e-3, shrinkage=3), "mixture"
+        _table_1, HmmSettings(states=8, steps=10, tolerance=2e-3, shrinkage=3), "mixture", True, 0
     ),
 }
 
@@ -153,6 +156,8 @@ class Settings(Section):
     preset: Literal["default", "paper"] = "default"
     engine: Engine = "native"
     seed: int = Field(default=0, ge=0, lt=2**32)
+    use_level: bool | None = None
+    copies: int | None = Field(default=None, ge=0, le=limits.MAX_COPIES)
     hmm: HmmSettings = HmmSettings()
     decision: DecisionSettings = DecisionSettings()
     branches: list[BranchRow] | None = Field(
@@ -172,6 +177,11 @@ class Settings(Section):
             )
         return self
 
+    @property
+    def trims(self) -> bool:
+        """Whether digital silence at a clip's ends is cut off. The paper takes clips whole."""
+        return self.preset != "paper"
+
     def filled_in(self, sample_rate: int, typical_seconds: float) -> Self:
         """These settings, with the preset's in place of each that is left out."""
         preset = PRESETS[self.preset]
@@ -187,7 +197,10 @@ class Settings(Section):
                     "that preset."
                 )
         decision = self.decision.model_copy(update={"method": method})
-        return self.model_copy(update={"branches": branches, "hmm": hmm, "decision": decision})
+        values = {key: getattr(preset, key) for key in ("use_level", "copies")}
+        values |= self.model_dump(include=set(values), exclude_none=True)
+        values |= {"branches": branches, "hmm": hmm, "decision": decision}
+        return self.model_copy(update=values)
 
     def design(
         self,
@@ -196,8 +209,12 @@ class Settings(Section):
         labels: Sequence[str],
         clip_rates: Iterable[int] = (),
         bandwidth: float = 1.0,
+        for_events: bool = False,
     ) -> Design:
-        """The design of a classifier of these labels, at a working rate."""
+        """The design of a classifier of these labels, at a working rate.
+
+        A detector's classifier, `for_events`, takes its excerpts as the recordings have them.
+        """
         filled = self.filled_in(sample_rate, typical_seconds)
         rows, method, weights = filled.branches, filled.decision.method, filled.decision.weights
         assert rows is not None
@@ -211,17 +228,18 @@ class Settings(Section):
         views, decision = tuple(row.view for row in rows), filled.decision
         described = dict.fromkeys(row.view.branch for row in rows if row.describe is not False)
         return Design(
-            Conditioner(sample_rate, *padding_for(views), bandwidth),
+            Conditioner(sample_rate, *padding_for(views), bandwidth, self.trims and not for_events),
             views,
             tuple(branch for branch in described if branch.cepstral and method == "fusion"),
             Recipe(**filled.hmm.model_dump()),
             self.engine,
             Rule(
-                method,
+                method if len(labels) > 1 or for_events else "mixture",  # one label needs no ridge
                 decision.annealing,
                 (weights and tuple(weights)) or None,
                 decision.priors_of(labels),
             ),
             decision.false_alarm_rate,
             tuple(sorted(set(clip_rates))),
+            None if filled.use_level or for_events else _LEVELLING_SECONDS,
         )

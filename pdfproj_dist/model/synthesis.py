@@ -10,7 +10,6 @@ from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.forms import Form
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.model.model import Model
-from pdfproj_dist.model.statistics import synthesis_view
 from pdfproj_dist.projection.segmentation import shaped_noise
 
 _HIGHEST_PEAK = 0.99
@@ -31,7 +30,7 @@ def synthesise(model: Model, label: object, count: int, seed: int) -> Iterator[n
 
 def _draw(model: Model, label: int, rng: np.random.Generator) -> np.ndarray:
     design, statistics = model.design, model.statistics
-    view = synthesis_view(design)
+    view = design.synthesis_view
     hmm = model.hmms[design.views.index(view)].member(label)
     states = _draw_states(hmm, int(statistics.lengths[label]) // view.branch.shift, rng)
     features = _draw_features(
@@ -39,6 +38,7 @@ def _draw(model: Model, label: int, rng: np.random.Generator) -> np.ndarray:
     )
     power = view.branch.extractor(design.sample_rate).spectrum(features)
     waveform = shaped_noise(power, rng.standard_normal(len(states) * view.branch.shift))
+    waveform *= statistics.gains[label]
     return (waveform / max(1, np.abs(waveform).max() / _HIGHEST_PEAK)).astype(np.float32)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 import soxr
 
-from pdfproj_dist.io.channels import to_mono
+from pdfproj_dist.io.channels import to_mono, without_padding
 from pdfproj_dist.limits import SampleRate, Share
 
 _QUIETEST, _LOUDEST = 1e-10, 1e10
@@ -21,6 +21,7 @@ class Conditioner:
     multiple: int  # every branch's shift divides it
     shortest: int  # the longest segment
     bandwidth: Share = 1.0  # the share of the working band that the training clips fill
+    trims: bool = False  # digital silence at either end, which `length` must then be given less
     # Resamplers roll off from about 0.9 of the Nyquist frequency, so everything above goes.
     pass_edge: Share = 0.88
     stop_edge: Share = 0.92
@@ -43,6 +44,7 @@ class Conditioner:
         return -(-np.maximum(resampled, self.shortest) // self.multiple) * self.multiple
 
     def __call__(self, samples: np.ndarray, sample_rate: int) -> np.ndarray:
+        samples = without_padding(samples) if self.trims else samples
         length = int(self.length(len(samples), sample_rate))
         mono = to_mono(samples)
         peak = max(mono.max(), -mono.min(), _QUIETEST)

@@ -84,6 +84,15 @@ def precision_recall_figure(
     return figure
 
 
+def roc_figure(curve: Mapping[str, Sequence[float]], synthetic: bool) -> Figure:
+    figure, axes = _canvas((4.4, 3.9), (0.8, 0.55, 0.3), synthetic)
+    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1, linestyle=":")
+    caught = 1 - np.array(curve["faults_passed"])
+    axes.plot(curve["false_alarms"], caught, color=_BLUE, clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Good clips rejected", ylabel="Faults rejected")
+    return figure
+
+
 def as_svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})

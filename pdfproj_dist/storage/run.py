@@ -39,7 +39,7 @@ REPLACED = "replaced"  # earlier results, in subfolders numbered from 1
 _OWN_FILES = {
     CUBE: r"\w+",
     MODEL: r"model\.json|arrays\.npz",
-    FIGURES: r"(branches|error_against_l|calibration|confusion|precision_recall)\.svg"
+    FIGURES: r"(branches|error_against_l|calibration|confusion|precision_recall|roc)\.svg"
     r"|confusion\.json",
 }
 _RESULTS = (JOB, SUMMARY, REPORT, EVENTS, *_OWN_FILES)

@@ -123,7 +123,8 @@ class Tracker:
                 tags["mlflow.loggedArtifacts"] = _TABLES
             if summary.get("optimistic"):
                 tags["optimistic"] = "true"
-            points = (detection_points if detects else _job_points)(summary)
+            by_task = {"detect": detection_points, "one-class": _inspection_points}
+            points = by_task.get(summary.get("task", ""), _job_points)(summary)
             self._writer.call(
                 "finish", [*points], tags, files, model, "detector" if detects else "classifier"
             )
@@ -209,6 +210,14 @@ def parameters_of(settings: Mapping[str, Any]) -> dict[str, str]:
 def _text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= _LONGEST_PARAMETER else "too long for MLflow: see job.toml"
+
+
+def _inspection_points(summary: Mapping[str, Any]) -> Iterator[Point]:
+    keys = ("clips", "errors", "area", "false_alarms", "faults_passed")
+    yield from ((key, summary[key], 0) for key in keys if summary[key] is not None)
+    yield from _with_interval("error_rate", summary)
+    for percent, passed in enumerate(summary["roc"]["faults_passed"] if summary["roc"] else ()):
+        yield "roc/faults_passed", passed, percent
 
 
 def _job_points(summary: Mapping[str, Any]) -> Iterator[Point]:

@@ -198,7 +198,7 @@ def _plan(
     heard = [widened(m, times(m)[0] - margin, times(m)[1] + margin) for m in marks]
     facts = surveyor.facts(heard)
     table = ClipTable.of(heard, facts, events.label, Links([], [], [], [], []))
-    excerpts = make_plan(settings, table, facts, labels, sample_rate)
+    excerpts = make_plan(settings, table, facts, labels, sample_rate, for_events=True)
     front = FrontEnd.for_events(excerpts.design.sample_rate, typical)
     longest = math.ceil(2 * lengths.max() * front.frame_rate) + front.reach[1]
     finder = FinderSettings(front, longest)

@@ -23,8 +23,9 @@ from pdfproj_dist.model.evidence import gather_evidence
 from pdfproj_dist.projection.tables import PAPER_SUBSET
 from pdfproj_dist.storage.pieces import Arrays, Piece
 from pdfproj_dist.workflow.blocks import Rows, Selection
+from pdfproj_dist.workflow.familiarity import load_cube
 from pdfproj_dist.workflow.plan import SHARD_CLIPS, Plan
-from pdfproj_dist.workflow.train import Classifier, Training, load, load_cube
+from pdfproj_dist.workflow.train import Classifier, Training, load
 
 TITLES = {
     "svm": "SVM baseline",
@@ -48,13 +49,11 @@ _SLAB_CLIPS, _FEWEST_SLABS = 2048, 2
 CubeParts = list[tuple[np.ndarray, list[Rows]]]  # by fit: which of some clips, and their scores
 
 
-class Evaluation(NamedTuple):
-    """The pieces of a plan's held-out results."""
+class Slabs(NamedTuple):
+    """Results for the tested clips, in the table's order, in pieces of bounded size."""
 
-    slabs: list[Piece]  # of the tested clips, in the table's order
-    edges: np.ndarray  # of the slabs
-    choices: list[Piece]  # for each test fold, from its training clips; none without inner folds
-    search: Piece  # the same choices on the tested clips themselves, as the paper makes them
+    slabs: list[Piece]
+    edges: np.ndarray
 
     def read(self, key: str, tested: np.ndarray | None = None) -> np.ndarray:
         """An array with a row for each tested clip, or for those at these places among them."""
@@ -63,6 +62,14 @@ class Evaluation(NamedTuple):
 
     def total(self, key: str) -> np.ndarray:
         return np.sum([slab[key] for slab in self.slabs], axis=0)
+
+
+class Evaluation(NamedTuple):
+    """The pieces of a plan's held-out results."""
+
+    tested: Slabs
+    choices: list[Piece]  # for each test fold, from its training clips; none without inner folds
+    search: Piece  # the same choices on the tested clips themselves, as the paper makes them
 
 
 def tested_rows(plan: Plan) -> np.ndarray:
@@ -86,9 +93,9 @@ def evaluate(training: Training) -> Evaluation:
         )
 
     def svm(fit: int) -> Piece:
-        clips = plan.sample(folds.training(fit), _SVM_CLIPS, least=2)
+        clips = plan.sample(plan.originals(folds.training(fit)), _SVM_CLIPS, least=2)
         blocks = np.array_split(clips, -(-len(clips) // SHARD_CLIPS))
-        sample = plan.sample(folds.training(fit), SHARD_CLIPS)
+        sample = plan.sample(plan.originals(folds.training(fit)), SHARD_CLIPS)
         first, *spectra = (
             plan.select(c).of(training.spectra, "spectra") for c in (sample, *blocks)
         )
@@ -101,7 +108,7 @@ def evaluate(training: Training) -> Evaluation:
     )
     choices, classifiers = {}, {}
     for fit in folds.test_fits if design.fused else ():
-        clips = plan.sample(folds.validation(fit), slab_clips, least=1)
+        clips = plan.sample(plan.originals(folds.validation(fit)), slab_clips, least=1)
         parts = [(np.ones(len(clips), bool), training.cube(fit, plan.select(clips)))]
         choices[fit], classifiers[fit] = choose(clips, parts), training.classifier(fit)
     machines = {fit: svm(fit) for fit in folds.test_fits}
@@ -122,11 +129,10 @@ def evaluate(training: Training) -> Evaluation:
             )
             for fit, (own, some) in by_fit(clips).items()
         ]
-        whole = plan.select(clips)
-        log_j = [whole.of(training.features[view.branch], "log_j") for view in design.views]
+        log_j = training.log_j(plan.select(clips))
         arguments = {"n_samples": plan.n_samples[clips], "truth": truth[clips], "log_j": log_j}
         slabs.append(add("deciding", slab_of, design=design, fits=fits, search=search, **arguments))
-    return Evaluation(slabs, edges, list(choices.values()), search)
+    return Evaluation(Slabs(slabs, edges), list(choices.values()), search)
 
 
 class _Fit(NamedTuple):
@@ -242,22 +248,23 @@ def summarise(plan: Plan, evaluation: Evaluation, is_flattered: bool) -> dict[st
     truth, search = plan.table.label[tested_rows(plan)], evaluation.search.load()
     names = np.array([view.name for view in design.views])
     optimistic = {*([headline] * is_flattered), *(() if evaluation.choices else _mixtures(search))}
-    predicted = evaluation.read(f"predicted.{headline}")
-    errors = evaluation.total("branch_errors")
-    likelihoods = evaluation.total("own_likelihoods")[np.unique(truth)].mean(axis=0)
+    predicted = evaluation.tested.read(f"predicted.{headline}")
+    errors = evaluation.tested.total("branch_errors")
+    likelihoods = evaluation.tested.total("own_likelihoods")[np.unique(truth)].mean(axis=0)
     choices: dict[str | None, Arrays] = {
         plan.fold_name(fit): piece.load()
         for fit, piece in zip(plan.folds.test_fits, evaluation.choices, strict=False)
     }
     curves = zip(
-        _curve_subsets(design, search).items(), evaluation.total("curve_errors"), strict=True
+        _curve_subsets(design, search).items(), evaluation.tested.total("curve_errors"), strict=True
     )
     return {
         "headline": headline,
-        "optimistic": is_flattered,
         "clips": len(truth),
         **count_errors(predicted, truth),
-        "calibration_error": calibration_error(evaluation.read("confidence"), predicted == truth)
+        "calibration_error": calibration_error(
+            evaluation.tested.read("confidence"), predicted == truth
+        )
         if design.fused
         else None,
         "labels": len(plan.labels),
@@ -266,8 +273,8 @@ def summarise(plan: Plan, evaluation: Evaluation, is_flattered: bool) -> dict[st
         "sample_rate": design.sample_rate,
         "comparisons": [
             {"name": name, "title": TITLES[name], "optimistic": name in optimistic}
-            | count_errors(evaluation.read(f"predicted.{name}"), truth)
-            for name in evaluation.slabs[0]["classifiers"].tolist()
+            | count_errors(evaluation.tested.read(f"predicted.{name}"), truth)
+            for name in evaluation.tested.slabs[0]["classifiers"].tolist()
         ],
         "branches": [  # Figure 2
             {"name": view.name, **vars(view.branch), "form": view.form}

@@ -1,7 +1,7 @@
 """The plan: a clip table, a design and folds, from which any process can lay out the same steps."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -44,6 +44,10 @@ class Plan:
     def blocks(self) -> list[slice]:
         return [slice(*edges) for edges in pairwise(self.edges.tolist())]
 
+    def originals(self, marked: np.ndarray) -> np.ndarray:
+        """The marks, less those of training copies."""
+        return marked & (self.table.copy == 0)
+
     def fold_name(self, fit: int) -> str:
         return str(self.table.fold[np.argmax(self.folds.roles[fit] == TESTED)])
 
@@ -63,7 +67,10 @@ class Plan:
 
     def shards(self, marked: np.ndarray) -> list[np.ndarray]:
         """The marked rows in even samples. A rare label's clips recur, so no shard lacks it."""
-        rows, count = self.ordered(marked), -(-self.folds.training(-1).sum() // SHARD_CLIPS)
+        rows, count = (
+            self.ordered(marked),
+            -(-self.originals(self.folds.training(-1)).sum() // SHARD_CLIPS),
+        )
         least = max(3, SHARD_CLIPS // (4 * len(self.labels)))
         return [self._window(rows, n / count, (n + 1) / count, least) for n in range(count)]
 
@@ -96,17 +103,33 @@ def make_plan(
     labels: Sequence[Label],
     sample_rate: int | None = None,
     earlier: Callable[[Conditioner], Iterable[Blocks]] = lambda conditioner: (),
+    for_events: bool = False,
 ) -> Plan:
     """Plan the training on a source's table. `earlier` gives the blocks that a cache holds."""
     rate = sample_rate or working_rate(facts, table.label)
+    seconds, unpadded = (
+        typical_seconds(settings, table, facts),
+        np.array([f.unpadded for f in facts]),
+    )
     design = settings.design(
         rate,
-        typical_seconds(table),
+        seconds,
         [str(label) for label in labels],
         table.sample_rate[table.trains].tolist(),
         min(1.0, working_rate(facts, table.label, by_codec=False) / rate),
+        for_events,
     )
-    return plan_with(settings, design, labels, table, earlier(design.conditioner))
+    table = replace(table, frames=unpadded) if design.conditioner.trims else table
+    if not for_events:
+        table = table.with_copies(settings.filled_in(rate, seconds).copies or 0, unpadded)
+    plan = plan_with(settings, design, labels, table, earlier(design.conditioner))
+    if len(labels) == 1 and not (
+        for_events or all(map(plan.folds.holds_out, range(len(plan.folds.roles))))
+    ):
+        raise InputError(
+            "One label needs several different clips to learn what is usual. Add some."
+        )
+    return plan
 
 
 def plan_with(
@@ -123,16 +146,18 @@ def plan_with(
             f"{limits.MAX_CUBE_VALUES:,}. Use fewer of one of them."
         )
     table = table.take(_canonical_order(table))
+    table = table.take(np.argsort(table.copy > 0, kind="stable"))  # so clips' blocks outlast copies
     n_samples = design.conditioner.length(table.frames, table.sample_rate)
     order, edges = lay_out(table.digest, n_samples, earlier)
     table = table.take(order)
-    folds = CrossValidation.of(table, design.fused, settings.seed)
+    folds = CrossValidation.of(table, design.fused or len(labels) == 1, settings.seed)
     return Plan(settings, design, tuple(labels), table, edges, folds)
 
 
-def typical_seconds(table: ClipTable) -> float:
+def typical_seconds(settings: Settings, table: ClipTable, facts: Sequence[Facts]) -> float:
     """The median length of the training clips."""
-    return float(np.median((table.frames / table.sample_rate)[table.trains]))
+    frames = np.array([each.unpadded for each in facts]) if settings.trims else table.frames
+    return float(np.median((frames / table.sample_rate)[table.trains]))
 
 
 def working_rate(facts: Sequence[Facts], truth: np.ndarray, by_codec: bool = True) -> int:

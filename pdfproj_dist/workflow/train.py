@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.splits import UNSCORED
+from pdfproj_dist.data.splits import UNSCORED, confined
 from pdfproj_dist.data.survey import Facts
 from pdfproj_dist.data.table import ClipTable, Links, Sound
 from pdfproj_dist.heads.baselines import log_spectrum, transform_length
@@ -26,7 +26,6 @@ from pdfproj_dist.hmm.background import train_background
 from pdfproj_dist.hmm.forms import Form
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.training import Recipe
-from pdfproj_dist.model.bandwidth import BandPrior
 from pdfproj_dist.model.design import Design, Engine, View, engine_functions
 from pdfproj_dist.model.evidence import Bank, Observed, extract, join_columns
 from pdfproj_dist.model.model import Head, Label, Model
@@ -34,12 +33,15 @@ from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.model.statistics import TrainingStatistics, measure
 from pdfproj_dist.projection.branch import Branch, Projection
 from pdfproj_dist.storage.pieces import Arrays, LostPieceError, Piece
+from pdfproj_dist.workflow import familiarity
 from pdfproj_dist.workflow.blocks import BLOCK_SAMPLES, Rows, Selection, runs_of
 from pdfproj_dist.workflow.executor import Executor, Key, MemoryExecutor, Relatives, fingerprint
+from pdfproj_dist.workflow.familiarity import HeldOut, load_cube
 from pdfproj_dist.workflow.plan import Plan, make_plan
 
 _BLOCKS_IN_TASK = 4  # of clips to score, or their worth of labels to train
 _BACKGROUND_SAMPLES, _FEWEST_BACKGROUND_CLIPS = 1 << 26, 16
+_LABELS_IN_STEP = 32
 _MEASURED_SAMPLES, _MOST_MEASURED_CLIPS = 1 << 21, 200
 
 
@@ -56,6 +58,7 @@ class Trained(NamedTuple):
     hmms: list[Piece]
     backgrounds: list[Piece]
     classifier: Classifier
+    novelty: Piece
     statistics: Piece
 
     def load(self, plan: Plan) -> Model:
@@ -68,16 +71,18 @@ class Trained(NamedTuple):
                 *(tuple(load(Hmm, each) for each in part) for part in (self.hmms, self.backgrounds))
             ),
             Head(
-                load(Ridge, ridge) if ridge else None, load(Calibration, head), load(Novelty, head)
+                load(Ridge, ridge) if ridge else None,
+                load(Calibration, head),
+                load(Novelty, self.novelty),
+                familiarity.unkeyed(self.novelty.load()),
             ),
             load(TrainingStatistics, statistics),
-            load(BandPrior, statistics, "band_"),
         )
 
 
-def load(kind: Any, piece: Piece, prefix: str = "") -> Any:
+def load(kind: Any, piece: Piece) -> Any:
     """A named tuple of arrays, from the piece that holds its fields."""
-    return kind(*piece.load(*(prefix + field for field in kind._fields)).values())
+    return kind(*piece.load(*kind._fields).values())
 
 
 def train(plan: Plan, executor: Executor) -> "Training":
@@ -90,12 +95,12 @@ def train_in_memory(
     sounds: Sequence[Sound],
     truth: np.ndarray,
     labels: Sequence[Label],
-    groups: Sequence[str | None] | None = None,
+    clips: Sequence[Clip] = (),
     lossy: Sequence[bool] | None = None,
     threads: int = 1,
 ) -> Model:
-    """Train a model in this process. `truth` indexes `labels`."""
-    clips = [Clip(str(n), "", group) for n, group in enumerate(groups or [None] * len(sounds))]
+    """Train a model in this process. `truth` indexes `labels`; `clips` give names and groups."""
+    clips = clips or [Clip(f"clip {n}", "") for n in range(len(sounds))]
     facts = [Facts.of(*sound, bool(lossy and lossy[n])) for n, sound in enumerate(sounds)]
     table = replace(ClipTable.of(clips, facts, truth, Links.of(clips, facts)), sounds=sounds)
     plan, executor = make_plan(settings, table, facts, labels), MemoryExecutor()
@@ -127,7 +132,7 @@ class Training:
 
     def __init__(self, plan: Plan, executor: Executor) -> None:
         self.plan, self.executor = plan, executor
-        self.offsets = cache(self._offsets)
+        self.offsets, self._members = cache(self._offsets), cache(self._label_clips)
         design, final = plan.design, plan.folds.set_of(plan.folds.final)
 
         self.features, self.spectra = self._extract()
@@ -138,6 +143,7 @@ class Training:
             [stacks[final] for stacks in self.hmms.values()],
             [each[final] for each in self.backgrounds.values()],
             self.classifier(plan.folds.final),
+            self.novelty(plan.folds.final),
             self._measure(),
         )
 
@@ -153,15 +159,21 @@ class Training:
         """What one fit's ridge reads of some clips."""
         design, key = self.plan.design, f"statistics_{self.plan.folds.set_of(fit)}"
         return [
-            *(clips.of(self.features[branch], "descriptors") for branch in design.described),
+            *self.descriptors(clips),
             *(clips.of(self.scores[view], key) for view in design.backgrounds),
         ]
 
+    def log_j(self, clips: Selection) -> list[Rows]:
+        return [clips.of(self.features[view.branch], "log_j") for view in self.plan.design.views]
+
+    def descriptors(self, clips: Selection) -> list[Rows]:
+        return [clips.of(self.features[each], "descriptors") for each in self.plan.design.described]
+
     def classifier(self, fit: int) -> Classifier:
-        """One fit's head, from its own training clips alone."""
-        plan, folds, labels = self.plan, self.plan.folds, len(self.plan.labels)
-        clips = plan.select(plan.sample(folds.validation(fit), sample_size(labels)))
+        """One fit's ridge and calibration, from its own training clips alone."""
+        plan, training, clips = self.plan, self.plan.folds.training(fit), self._validation(fit)
         ridge = self.fit_ridge(fit, clips) if plan.design.fused else None
+        counted = (plan.table.label[each] for each in (training, plan.originals(training)))
         head = self.executor.add(
             "deciding",
             head_of,
@@ -170,10 +182,57 @@ class Training:
             n_samples=plan.n_samples[clips.clips],
             ridge=ridge,
             truth=plan.table.label[clips.clips],
-            counts=np.bincount(plan.table.label[folds.training(fit)], minlength=labels),
-            held_out=folds.holds_out(fit),
+            counts=np.array([np.bincount(each, minlength=len(plan.labels)) for each in counted]),
+            held_out=plan.folds.holds_out(fit),
         )
         return Classifier(ridge, head)
+
+    def novelty(self, fit: int) -> Piece:
+        """What one fit needs in order to tell its labels' clips from strangers."""
+        plan, table, add = self.plan, self.plan.table, self.executor.add
+        labels, validated, some = len(plan.labels), plan.folds.roles[fit] >= 0, []
+
+        def held_out(clips: Selection) -> HeldOut:
+            rows, kinds = clips.clips, familiarity.kinds_of(table, clips.clips)
+            return HeldOut(
+                rows, table.label[rows], kinds, plan.n_samples[rows], self.cube(fit, clips)
+            )
+
+        if validated.any():
+            chosen = validated & (table.copy > 0)
+            chosen[
+                plan.sample(plan.originals(validated), 0, familiarity.reference_count(labels))
+            ] = True
+            rows = plan.ordered(chosen)
+            whole = table.units[rows, 0]
+            units = np.where(
+                confined(table.label[rows], whole),
+                plan.folds.roles[fit, rows].astype(np.uint64),
+                whole,
+            )
+            for own in np.split(
+                np.arange(len(rows)), np.flatnonzero(np.diff(table.label[rows])) + 1
+            ):
+                clips, names = plan.select(rows[own]), familiarity.names_of(table, rows[own])
+                read = self.log_j(clips), self.descriptors(clips)
+                label = int(table.label[rows[own[0]]])
+                some.append(
+                    familiarity.LabelClips(label, held_out(clips), units[own], names, *read)
+                )
+        shared: dict[str, Any] = {"families": plan.design.layout.descriptors, "labels": labels}
+        references = [
+            add("deciding", familiarity.references_of, some=some[i : i + _LABELS_IN_STEP], **shared)
+            for i in range(0, len(some), _LABELS_IN_STEP)
+        ]
+        sample, ridge = held_out(self._validation(fit)), self.classifier(fit).ridge
+        return add(
+            "deciding", familiarity.novelty_of, sample=sample, ridge=ridge, references=references
+        )
+
+    def _validation(self, fit: int) -> Selection:
+        """The held-out clips that a fit is calibrated on."""
+        plan = self.plan
+        return plan.select(plan.sample(plan.folds.validation(fit), sample_size(len(plan.labels))))
 
     def _offsets(self, shift: int | None = None, fit: int = 0) -> np.ndarray:
         """Where each clip's rows begin: its segments of a shift, or else its scores in a fit."""
@@ -187,7 +246,14 @@ class Training:
         described = design.descriptors, design.precision
         wanted: list[Branch | int] = [*branches, transform_length(plan.n_samples)]
         kinds = [
-            fingerprint((design.conditioner, each, each in design.described and described))
+            fingerprint(
+                (
+                    design.conditioner,
+                    design.levelling_seconds,
+                    each,
+                    each in design.described and described,
+                )
+            )
             for each in wanted
         ]
         by_block = [
@@ -204,10 +270,10 @@ class Training:
         *series, spectra = map(list, zip(*by_block, strict=True))
         return dict(zip(branches, series, strict=True)), spectra
 
-    @cached_property
-    def _members(self) -> list["_LabelClips"]:
+    def _label_clips(self, with_copies: bool) -> list["_LabelClips"]:
         plan, sets = self.plan, list(self.plan.folds.training_sets())
-        rows = plan.ordered(plan.folds.training(plan.folds.final))
+        trained = plan.folds.training(plan.folds.final)
+        rows = plan.ordered(trained if with_copies else plan.originals(trained))
         members = []
         for clips in np.split(rows, np.bincount(plan.table.label[rows]).cumsum()[:-1]):
             subsets = [np.flatnonzero(training[clips]) for training in sets]
@@ -217,16 +283,23 @@ class Training:
 
     def _hmm_kind(self, view: View) -> str:
         design = self.plan.design
-        parts = design.conditioner, view.branch, design.form(view), design.recipe_for(view)
+        parts = (
+            design.conditioner,
+            design.levelling_seconds,
+            view.branch,
+            design.form(view),
+            design.recipe_for(view),
+        )
         return fingerprint((parts, design.engine))
 
     def _train_hmms(self, view: View) -> list[Piece]:
         """For each training set, a stack of all labels' HMMs, each named for its own clips."""
         plan, design, kind = self.plan, self.plan.design, self._hmm_kind(view)
-        samples = np.array([plan.n_samples[each.clips.clips].sum() for each in self._members])
+        members = self._members(design.learns_from_copies(view))
+        samples = np.array([plan.n_samples[each.clips.clips].sum() for each in members])
         pieces = []
         for labels in runs_of(samples / (_BLOCKS_IN_TASK * BLOCK_SAMPLES)):
-            some = [self._members[label] for label in labels]
+            some = [members[label] for label in labels]
             rows = [self.feature_rows(view.branch, each.clips) for each in some]
             pieces += self.executor.add_each(
                 "training",
@@ -271,7 +344,8 @@ class Training:
     def _score(self, view: View) -> list[Piece]:
         plan, design, pieces = self.plan, self.plan.design, []
         stacks, backgrounds = self.hmms[view], self.backgrounds.get(view, {})
-        columns = np.array([fingerprint(each.keys).encode() for each in self._members])
+        members = self._members(design.learns_from_copies(view))
+        columns = np.array([fingerprint(each.keys).encode() for each in members])
         kind = self._hmm_kind(view)
         content = fingerprint((columns, backgrounds, design.fisher_scores, design.precision))
         blocks = list(zip(plan.blocks, self.features[view.branch], strict=True))
@@ -320,11 +394,21 @@ class Training:
 
     def _measure(self) -> Piece:
         plan, design = self.plan, self.plan.design
-        training, labels = plan.folds.training(plan.folds.final), len(plan.labels)
+        training, labels = plan.originals(plan.folds.training(plan.folds.final)), len(plan.labels)
         size = min(_MOST_MEASURED_CLIPS, _MEASURED_SAMPLES / plan.n_samples[training].mean())
         clips = plan.table.take(plan.sample(training, 0, least=max(1, int(size / labels))))
-        lengths = np.array([np.median(plan.n_samples[each.clips.clips]) for each in self._members])
-        key = Key((design.conditioner, design.views, clips.digest, clips.label, lengths))
+        rows = (each.clips.clips for each in self._members(False))
+        lengths = np.array([np.median(plan.n_samples[own]) for own in rows])
+        key = Key(
+            (
+                design.conditioner,
+                design.levelling_seconds,
+                design.views,
+                clips.digest,
+                clips.label,
+                lengths,
+            )
+        )
         arguments: dict[str, Any] = {"design": design, "lengths": lengths}
         return self.executor.add_each("deciding", statistics_of, [clips], [key], **arguments)[0]
 
@@ -458,10 +542,6 @@ def ridge_of(centre: Piece, shards: Sequence[Piece]) -> Arrays:
     return centre.load() | means
 
 
-def load_cube(views: Sequence[Rows]) -> np.ndarray:
-    return np.stack([each.load() for each in views], axis=2)
-
-
 def head_of(
     rule: Rule,
     cube: Sequence[Rows],
@@ -471,10 +551,9 @@ def head_of(
     counts: np.ndarray,
     held_out: bool,
 ) -> Arrays:
-    """The calibration and the threshold for unknown clips, from some training clips' evidence."""
+    """The calibration, from some training clips' evidence."""
     evidence = Evidence.of(load_cube(cube), n_samples, ridge["outputs"] if ridge else None)
-    calibration = Calibration.fit(rule, evidence, truth, counts, held_out)
-    return calibration._asdict() | Novelty.fit(evidence, held_out)._asdict()
+    return Calibration.fit(rule, evidence, truth, counts, held_out)._asdict()
 
 
 def statistics_of(
@@ -482,5 +561,4 @@ def statistics_of(
 ) -> Iterator[Arrays]:
     for clips in samples:
         waveforms = (design.conditioner(*sound) for sound in clips.read())
-        statistics, prior = measure(design, waveforms, clips.label, lengths)
-        yield statistics._asdict() | {f"band_{k}": v for k, v in prior._asdict().items()}
+        yield measure(design, waveforms, clips.label, lengths)._asdict()

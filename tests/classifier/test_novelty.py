@@ -1,19 +1,25 @@
 import numpy as np
 import pytest
-from classifier.demo_sounds import classifier, clips, held_out
+from classifier.demo_sounds import LABELS, classifier, clips
+from sklearn.metrics import roc_auc_score
 
-from benchmarks import uses
+from benchmarks import uses, verdicts
 from pdfproj_dist import load_model
 
 
-def test_labels_left_out_of_training_are_less_familiar():
-    assert uses.left_out_labels(clips(0, 15), held_out(), "default")["least area"] > 0.9
+@pytest.mark.parametrize("sizes", [(15, 15), (30, 5)])
+def test_labels_left_out_of_training_are_unknown(sizes):
+    model = uses.fit(verdicts.take(clips(20, 50), dict(zip(LABELS, sizes, strict=False))))
+    test = clips(0, 20)
+    judged, is_known = model.judge(test.waveforms), np.isin(test.labels, LABELS[:2])
+    assert roc_auc_score(is_known, judged.familiarity) > 0.9
+    assert judged.unknown[~is_known].mean() >= 0.85
+    assert judged.unknown[is_known].mean() <= 0.15
+    assert model.judge(verdicts.strangers(test.rate)).unknown.all()
 
 
 def test_noise_tones_and_silence_are_unknown():
-    times = np.arange(16000) / 32000
-    strangers = [np.sin(2000 * times), np.zeros(16000), dict(uses.noises(32000, 0.5))["white"]]
-    assert classifier().judge(strangers).unknown.all()
+    assert classifier().judge(verdicts.strangers(32000)).unknown.all()
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

@@ -1,0 +1,158 @@
+"""Measure whether verdicts hold: `python -m benchmarks.verdicts DATA [changes unknown parts]`."""
+
+import io
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import cyclopts
+import numpy as np
+import soundfile
+import soxr
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.uses import Figures, Part, fit, load, noises
+from pdfproj_dist import MixtureClassifier, run_job
+
+SETS = (
+    "digits/official.csv",
+    "keystrokes/clips.csv",
+    "mridangam/clips.csv",
+    "finch/events.csv",
+    "microphones/clips.csv",
+    "ramp/clips.csv",
+    "taps/clips.csv",
+    "esc10/clips.csv",
+)
+Results = Iterator[tuple[str, Figures]]
+
+
+def take(part: Part, counts: dict[str, int], seed: int = 0) -> Part:
+    """At most so many clips of each of some labels, drawn at random."""
+    rng = np.random.default_rng(seed)
+    drawn = [rng.permutation(np.flatnonzero(part.labels == k))[:n] for k, n in counts.items()]
+    return subset(part, np.concatenate(drawn))
+
+
+def subset(part: Part, rows: np.ndarray) -> Part:
+    return Part([part.waveforms[row] for row in rows], part.labels[rows], part.rate)
+
+
+def mp3_copy(waveform: np.ndarray, rate: int) -> np.ndarray:
+    """At libsndfile's default, a variable bit rate."""
+    file = io.BytesIO()
+    soundfile.write(file, waveform, rate, format="MP3")
+    file.seek(0)
+    return soundfile.read(file)[0]
+
+
+def under_changes(classifier: MixtureClassifier, test: Part) -> dict[str, Figures]:
+    """For each harmless change to the clips, the shares that are wrong and that are unknown."""
+    rng, rate = np.random.default_rng(0), test.rate
+
+    def with_margins(clip: np.ndarray) -> np.ndarray:
+        floor = min(each.std() for each in np.array_split(clip, 20))
+        before, after = rng.normal(0, floor, (2, len(clip) // 4))
+        return np.concatenate([before, clip, after])
+
+    changes: dict[str, Callable] = {
+        "plain": np.asarray,
+        "gain": lambda clip: clip * rng.choice([0.1, 10]),
+        "zeros": partial(np.pad, pad_width=rate // 2),
+        "margins": with_margins,
+        "noise": lambda clip: clip + rng.normal(0, clip.std() / 10, len(clip)),
+        "MP3": partial(mp3_copy, rate=rate),
+        "half rate": partial(soxr.resample, in_rate=rate, out_rate=rate // 2),
+    }
+    figures = {}
+    for name, change in changes.items():
+        verdicts = classifier.judge(map(change, test.waveforms), rate // (1 + ("half" in name)))
+        wrong = classifier.classes_[verdicts.probability.argmax(axis=1)] != test.labels
+        figures[name] = {"error": wrong.mean(), "unknown": verdicts.unknown.mean()}
+    return figures
+
+
+def changes(data: Path, sets: Sequence[str]) -> Results:
+    """Small jobs: at most ten labels, 20 clips of each to train on, and 20 to test."""
+    for name in sets:
+        training, test = load(data / name)
+        counts = dict.fromkeys(np.unique(training.labels)[:10], 20)
+        for change, figures in under_changes(
+            fit(take(training, counts)), take(test, counts)
+        ).items():
+            yield f"{name}, {change}", figures
+
+
+def strangers(rate: int) -> list[np.ndarray]:
+    """Silence, noises and tones."""
+    tones = [0.1 * np.sin(step * np.arange(rate // 2)) for step in (0.06, 0.3, 1.0)]
+    return tones + [noise for _, noise in noises(rate, 0.5)]
+
+
+def unknown(data: Path) -> Results:
+    """Two digits are trained on, and the other eight are strangers."""
+    training, test = load(data / "digits/official.csv")
+    pairs = np.unique(training.labels).reshape(-1, 2)
+
+    def rejected(preset: str, sizes: tuple[int, int], draw: int) -> list[float]:
+        pair = pairs[draw % len(pairs)]
+        model = fit(take(training, dict(zip(pair, sizes, strict=True)), draw), preset)
+        flags = model.judge(test.waveforms).unknown
+        groups = ~np.isin(test.labels, pair), test.labels == pair[0], test.labels == pair[1]
+        others = model.judge(strangers(test.rate)).unknown
+        return [*(flags[each].mean() for each in groups), others.mean()]
+
+    names = "other digits", "first label", "second label", "silence, noises and tones"
+    for preset in ("default", "paper"):
+        for sizes, draws in ((30, 30), 5), ((120, 30), 5), ((120, 12), 5), ((30, 5), 10):
+            means = np.mean([rejected(preset, sizes, draw) for draw in range(draws)], axis=0)
+            yield f"{preset}, {sizes[0]}:{sizes[1]}", dict(zip(names, means, strict=True))
+
+
+def one_class(training: Part, test: Part, good: str, known: Sequence[str] = ()) -> Figures:
+    """How a model of the good label, and five clips of each known fault, rejects other faults."""
+    model = fit(take(training, {good: len(training.labels)} | dict.fromkeys(known, 5)))
+    test = subset(test, np.flatnonzero(~np.isin(test.labels, known)))
+    verdicts, is_good = model.judge(test.waveforms), test.labels == good
+    passed = ~verdicts.unknown & (model.classes_[verdicts.probability.argmax(axis=1)] == good)
+    area = {} if known else {"area": roc_auc_score(is_good, verdicts.familiarity)}
+    return area | {"false alarms": 1 - passed[is_good].mean(), "passed": passed[~is_good].mean()}
+
+
+def parts(data: Path) -> Results:
+    """Each label in turn is the good one, and the rest are faults."""
+    with tempfile.TemporaryDirectory() as runs:
+        store = f"sqlite:///{runs}/mlflow.db"
+        summary = run_job(data / "motors/clips.csv", f"{runs}/motors", tracking_uri=store)
+    yield "motors", {key: summary[key] for key in ("area", "false_alarms", "faults_passed")}
+    digits, keys = load(data / "digits/official.csv"), load(data / "keystrokes/clips.csv")
+    fifths = subset(digits[0], np.arange(0, len(digits[0].labels), 5))
+    numbers = [take(each, dict.fromkeys("0123456789", 25)) for each in keys]
+    for name, (training, test) in ("digits", (fifths, digits[1])), ("keys", numbers):
+        labels = np.unique(training.labels).tolist()
+        for count in 0, 2:
+            each = [
+                one_class(training, test, good, (2 * labels)[at + 1 : at + 1 + count])
+                for at, good in enumerate(labels)
+            ]
+            means = {key: float(np.mean([one[key] for one in each])) for key in each[0]}
+            yield f"{name}, {count} known faults", means
+
+
+def main(
+    data: Path,
+    which: Sequence[str] = ("changes", "unknown", "parts"),
+    /,
+    *,
+    sets: Sequence[str] = SETS,
+) -> None:
+    """Measure on the development sets in this folder. `sets` are the manifests for `changes`."""
+    measures = {"changes": changes(data, sets), "unknown": unknown(data), "parts": parts(data)}
+    for name in which:
+        for title, figures in measures[name]:
+            print(f"{title}: " + "; ".join(f"{k} {v:.3f}" for k, v in figures.items()), flush=True)
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
