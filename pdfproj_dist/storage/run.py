@@ -26,6 +26,7 @@ IDENTITY = "run.json"
 JOB = "job.toml"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+REVIEW = "review.html"
 EVENTS = "events.csv"  # detection jobs only
 STATUS = "status.json"
 CANCEL = "cancel"
@@ -42,7 +43,7 @@ _OWN_FILES = {
     FIGURES: r"(branches|error_against_l|calibration|confusion|precision_recall|roc)\.svg"
     r"|confusion\.json",
 }
-_RESULTS = (JOB, SUMMARY, REPORT, EVENTS, *_OWN_FILES)
+_RESULTS = (JOB, SUMMARY, REPORT, REVIEW, EVENTS, *_OWN_FILES)
 _SEALS = (f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY)
 
 
@@ -180,7 +181,7 @@ def _keep_earlier(folder: Folder, new: replacing.Files) -> None:
 
 
 def _result_files(folder: Folder) -> replacing.Files:
-    files = set(folder.names()) & {JOB, SUMMARY, REPORT}
+    files = set(folder.names()) & {JOB, SUMMARY, REPORT, REVIEW}
     files |= {f"{part}/{file}" for part in _OWN_FILES for file in (folder / part).files()}
     return {file: partial(folder.read, file) for file in files if not replacing.is_hidden(file)}
 
