@@ -69,8 +69,8 @@ def ui():
     return serving
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     if (chromium := shutil.which("chromium")) is None:
         pytest.skip("chromium is not on PATH")
     from playwright.sync_api import sync_playwright
@@ -79,5 +79,23 @@ def page():
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
         )
-        yield browser.new_page(viewport={"width": 1200, "height": 800})
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
+        yield context.new_page()
+
+
+@pytest.fixture
+def offline_page(page):
+    """A page that must ask the network for nothing, and raise no error or complaint."""
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    yield page
+    assert [url for url in requests if not url.startswith(("data:", "file:", "blob:"))] == []
+    assert complaints == []

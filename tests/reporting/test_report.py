@@ -77,7 +77,7 @@ def test_an_excerpt_is_bounded_and_holds_the_event(tmp_path, rate, seconds):
     samples = np.zeros((int(rate * seconds), 2))
     samples[-rate // 200 :, 1] = 1e-3 * np.sin(np.arange(rate // 200) * 3000 / rate)
     soundfile.write(tmp_path / "a.wav", samples, rate, "FLOAT")
-    heard, heard_rate = soundfile.read(io.BytesIO(excerpt_of(f"{tmp_path}/a.wav", None, None).wav))
+    heard, heard_rate = soundfile.read(io.BytesIO(excerpt_of(f"{tmp_path}/a.wav", None, None).flac))
     assert 8000 <= heard_rate <= 32000
     assert len(heard) <= LONGEST_SECONDS * heard_rate
     assert heard.std() > 0.01
