@@ -297,7 +297,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         # What is of the wrong type goes through as it is, for the settings to name.
         values, rows = self.get_params(), self.branches
         if isinstance(rows, Sequence):
-            rows = [vars(each) if isinstance(each, Branch) else each for each in rows]
+            rows = [vars(each) if type(each) is Branch else each for each in rows]
         values |= {"branches": rows, "priors": self._priors(labels)}
         for name, table in Settings.TABLES.items():
             values[name] = {key: values[key] for key in table.model_fields}

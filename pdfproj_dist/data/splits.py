@@ -139,8 +139,13 @@ class CrossValidation:
     roles: np.ndarray  # (fits, clips)
 
     @classmethod
-    def of(cls, table: ClipTable, nested: bool, seed: int) -> "CrossValidation":
-        """`nested` gives inner folds to every fit, and not only to the last."""
+    def of(
+        cls, table: ClipTable, nested: bool, seed: int, clips_per_label: int | None = None
+    ) -> "CrossValidation":
+        """`nested` gives inner folds to every fit, and not only to the last.
+
+        With `clips_per_label`, each fit trains on no more, and tests the same clips as without.
+        """
         own = table.parent == NO_PARENT
         tested = table.fold != NOT_TESTED
         names, fold = np.unique(table.fold, return_inverse=True)
@@ -148,6 +153,9 @@ class CrossValidation:
 
         def fit(held_out: np.ndarray, validated: bool, shared: bool) -> np.ndarray:
             role, training = np.where(held_out, TESTED, TRAINS), own & ~held_out
+            if clips_per_label:
+                spare = _beyond(table, training, clips_per_label)
+                role[spare], training[spare] = UNUSED, False
             if validated:
                 inner = _inner_folds(table.take(training), fold[training], shared, seed)
                 role[training] = inner if inner.max() >= 0 else IN_SAMPLE
@@ -171,6 +179,11 @@ class CrossValidation:
     def training(self, fit: int, without: int | None = None) -> np.ndarray:
         """Marks a fit's training clips, or those outside one of its inner folds."""
         return (self.roles[fit] >= IN_SAMPLE) & (self.roles[fit] != without)
+
+    @cached_property
+    def trained(self) -> np.ndarray:
+        """Marks the clips that any fit trains on."""
+        return (self.roles >= IN_SAMPLE).any(axis=0)
 
     def validation(self, fit: int) -> np.ndarray:
         """Marks the training clips that a fit scores, to make its choices on."""
@@ -208,6 +221,14 @@ class CrossValidation:
             for fit, role in enumerate(self.roles)
             for inner in (None, *np.unique(role[role >= 0]).tolist())
         }
+
+
+def _beyond(table: ClipTable, marked: np.ndarray, count: int) -> np.ndarray:
+    """The marked rows after each label's first `count`, in an order that their audio fixes."""
+    rows = np.lexsort((table.fold, table.digest, table.label))
+    rows = rows[marked[rows]]
+    labels = table.label[rows]
+    return rows[np.arange(len(rows)) - labels.searchsorted(labels) >= count]
 
 
 def _inner_folds(table: ClipTable, fold: np.ndarray, shared: bool, seed: int) -> np.ndarray:

@@ -54,6 +54,7 @@ class ClipTable:
     end: np.ndarray
     label: np.ndarray  # indexes the sorted labels
     fault: np.ndarray  # the label of a test clip that a one-class model has not learnt, or ""
+    group: np.ndarray  # the source's name for it, or ""
     fold: np.ndarray  # the name of the fold that tests the clip, or NOT_TESTED
     trains: np.ndarray  # False for the `test` clips of a split
     # (rows, levels): clips with one key stay together, from whole files and groups to less.
@@ -78,6 +79,7 @@ class ClipTable:
             np.array([clip.end for clip in clips], float),
             label,
             np.full(len(clips), ""),
+            np.array([clip.group or "" for clip in clips]),
             np.full(len(clips), NOT_TESTED),
             np.array([clip.split != "test" for clip in clips]),
             _unit_keys(clips, digests, links),
@@ -121,13 +123,13 @@ class ClipTable:
         columns = {key: np.concatenate([own, derived[key]]) for key, own in self.columns.items()}
         return ClipTable(**columns, sounds=self.sounds)
 
-    def with_copies(self, copies: int, unpadded: np.ndarray) -> "ClipTable":
+    def with_copies(self, copies: int, unpadded: np.ndarray, trained: np.ndarray) -> "ClipTable":
         """The table with training copies: so many of each clip, up to a bound for each label.
 
-        `unpadded` is each row's frames without its padding.
+        `unpadded` is each row's frames without its padding. `trained` marks the rows to copy.
         """
         rows, parents, numbers = np.lexsort((self.digest, self.label)), [], []
-        rows = rows[self.trains[rows]]
+        rows = rows[trained[rows]]
         for own in np.split(rows, np.flatnonzero(np.diff(self.label[rows])) + 1):
             # Where a label has more clips than that, each kind of copy takes the next ones.
             turns = np.arange(copies * (each := min(len(own), COPIED_CLIPS)))

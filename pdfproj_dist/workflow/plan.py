@@ -104,6 +104,7 @@ def make_plan(
     sample_rate: int | None = None,
     earlier: Callable[[Conditioner], Iterable[Blocks]] = lambda conditioner: (),
     for_events: bool = False,
+    clips_per_label: int | None = None,
 ) -> Plan:
     """Plan the training on a source's table. `earlier` gives the blocks that a cache holds."""
     rate = sample_rate or working_rate(facts, table.label)
@@ -121,8 +122,11 @@ def make_plan(
     )
     table = replace(table, frames=unpadded) if design.conditioner.trims else table
     if not for_events:
-        table = table.with_copies(settings.filled_in(rate, seconds).copies or 0, unpadded)
-    plan = plan_with(settings, design, labels, table, earlier(design.conditioner))
+        trained = table.trains
+        if clips_per_label:
+            trained = CrossValidation.of(table, False, settings.seed, clips_per_label).trained
+        table = table.with_copies(settings.filled_in(rate, seconds).copies or 0, unpadded, trained)
+    plan = plan_with(settings, design, labels, table, earlier(design.conditioner), clips_per_label)
     if len(labels) == 1 and not (
         for_events or all(map(plan.folds.holds_out, range(len(plan.folds.roles))))
     ):
@@ -138,6 +142,7 @@ def plan_with(
     labels: Sequence[Label],
     table: ClipTable,
     earlier: Iterable[Blocks] = (),
+    clips_per_label: int | None = None,
 ) -> Plan:
     """Lay out a table's blocks and folds for a design."""
     if (cells := len(table) * len(labels) * len(design.views)) > limits.MAX_CUBE_VALUES:
@@ -150,7 +155,8 @@ def plan_with(
     n_samples = design.conditioner.length(table.frames, table.sample_rate)
     order, edges = lay_out(table.digest, n_samples, earlier)
     table = table.take(order)
-    folds = CrossValidation.of(table, design.fused or len(labels) == 1, settings.seed)
+    nested = design.fused or len(labels) == 1
+    folds = CrossValidation.of(table, nested, settings.seed, clips_per_label)
     return Plan(settings, design, tuple(labels), table, edges, folds)
 
 

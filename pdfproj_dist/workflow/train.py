@@ -272,7 +272,7 @@ class Training:
 
     def _label_clips(self, with_copies: bool) -> list["_LabelClips"]:
         plan, sets = self.plan, list(self.plan.folds.training_sets())
-        trained = plan.folds.training(plan.folds.final)
+        trained = plan.folds.trained
         rows = plan.ordered(trained if with_copies else plan.originals(trained))
         members = []
         for clips in np.split(rows, np.bincount(plan.table.label[rows]).cumsum()[:-1]):
