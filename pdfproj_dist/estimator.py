@@ -20,7 +20,7 @@ from pdfproj_dist.heads.mixture import PAPER_ANNEALING
 from pdfproj_dist.heads.novelty import FALSE_ALARM_RATE
 from pdfproj_dist.io.decoding import decode_with_header
 from pdfproj_dist.io.waveforms import check_waveform, stream_waveform
-from pdfproj_dist.model.detection import Event, detect, detect_in_file
+from pdfproj_dist.model.detection import Event, Listener, detect, detect_in_file
 from pdfproj_dist.model.files import read_model, write_model
 from pdfproj_dist.model.model import Model, Verdicts
 from pdfproj_dist.model.settings import DecisionSettings, Settings
@@ -245,6 +245,16 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return detect(
             model, stream_waveform(recording, rate, "the recording"), rate, threshold=threshold
         )
+
+    def listen(self, sample_rate: int | None = None, threshold: float | None = None) -> Listener:
+        """Return an object that takes a stream's blocks, and returns each event once it is decided.
+
+        Parameters
+        ----------
+        sample_rate, threshold
+            As for `detect`.
+        """
+        return Listener(self._model(), _known_rate(self._rate(sample_rate)), threshold)
 
     def synthesise(self, label: Any, count: int = 1, seed: int = 0) -> list[np.ndarray]:
         """Draw waveforms from a label's HMM, at `model_.design.sample_rate`.

@@ -53,7 +53,14 @@ def test_predict_keeps_the_order_given(pdfproj, finished_run, small_set):
     assert [(r["path"], r["label"]) for r in results[:4]] == [
         (str(f), f.parent.name) for f in files
     ]
-    assert set(results[0]) == {"path", "label", "probability", "unknown"}
+    assert set(results[0]) == {
+        "path",
+        "label",
+        "probability",
+        "unknown",
+        "familiarity",
+        "probabilities",
+    }
 
 
 def test_evaluate_counts_errors(pdfproj, finished_run, small_set, tmp_path):

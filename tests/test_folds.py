@@ -156,11 +156,10 @@ def test_units_of_given_folds_ignore_labels():
 @pytest.mark.parametrize(
     ("clips", "causes"),
     [
-        (table("aaa"), ["only one label"]),
         (table("aaabbc"), ["'b' has 2 clips", "'c' has 1 clip,"]),
         (table("aabb", fold="xyxy", group="ppqr"), ["Group 'p' is divided"]),
         (table("aabb", fold="xyxx"), ["'b' cannot be both learnt and tested"]),
-        (table("aab", split=["train", "test", "test"]), ["'b' has no `train`"]),
+        (table("aabbc", split=["train", "test"] * 2 + ["test"]), ["'c' has no `train`"]),
         (table("ab", split=["train"] * 2), ["both `train` and `test`"]),
         (table(["\u00fc", "u\u0308"] * 3), ["accent"]),
         (table([str(n) for n in range(1001)]), ["1,001 labels"]),

@@ -221,9 +221,7 @@ def _plan(
     }
     formats = Counter(map(_format, facts))
     return PlannedJob(
-        job.filled_in(rate, typical_seconds(job, table, facts)).model_copy(
-            update={"sample_rate": rate}
-        ),
+        job.filled_in(rate, typical_seconds(plan.table)).model_copy(update={"sample_rate": rate}),
         plan,
         dict(sorted(formats.items())),
         [

@@ -183,7 +183,7 @@ class CrossValidation:
     @cached_property
     def trained(self) -> np.ndarray:
         """Marks the clips that any fit trains on."""
-        return (self.roles >= IN_SAMPLE).any(axis=0)
+        return self.roles.max(axis=0) >= IN_SAMPLE
 
     def validation(self, fit: int) -> np.ndarray:
         """Marks the training clips that a fit scores, to make its choices on."""

@@ -131,10 +131,11 @@ class ClipTable:
         rows, parents, numbers = np.lexsort((self.digest, self.label)), [], []
         rows = rows[trained[rows]]
         for own in np.split(rows, np.flatnonzero(np.diff(self.label[rows])) + 1):
-            # Where a label has more clips than that, each kind of copy takes the next ones.
-            turns = np.arange(copies * (each := min(len(own), COPIED_CLIPS)))
-            parents += own[turns % len(own)].tolist()
-            numbers += (1 + turns // each).tolist()
+            for number in range(1, copies + 1):
+                # Drawn by their audio, so that one more clip changes at most one of them.
+                draws = [xxhash.xxh32_intdigest(key, number) for key in self.digest[own].tolist()]
+                parents += (chosen := own[np.argsort(draws, kind="stable")[:COPIED_CLIPS]].tolist())
+                numbers += [number] * len(chosen)
         if not parents:
             return self
         sources = list(zip(self.digest[parents].tolist(), numbers, unpadded[parents], strict=True))

@@ -15,6 +15,7 @@ from pdfproj_dist.heads.calibration import cross_entropy, sample_size, stack
 
 REGRESSIONS = 2
 _STATE_SHARE = 0.3
+_TYPICAL_SPREAD = 0.3  # of its block, added to a value's own so that a steady one is not blown up
 _PENALTIES = (0.3, 0.03, 1.5)  # the first is used when no clip can be held out
 
 
@@ -29,13 +30,21 @@ class Layout:
     def sizes(self) -> np.ndarray:
         return np.array(self.descriptors + self.states)
 
-    def normalise(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """In place: centre, and scale so that blocks count alike and each half has unit length."""
+    def scales(self, spread: np.ndarray) -> np.ndarray:
+        """What standardises descriptors of these deviations. The states' statistics already are."""
+        typical = np.add.reduceat(spread, self.sizes.cumsum() - self.sizes) / self.sizes
+        scales = 1 / (spread + np.repeat(_TYPICAL_SPREAD * typical + 1e-3, self.sizes))
+        scales[sum(self.descriptors) :] = 1
+        return scales.astype(np.float32)
+
+    def normalise(self, rows: np.ndarray, centre: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """In place: standardise, then make blocks count alike and give each half unit length."""
         counts = len(self.descriptors), len(self.states)
         share = np.repeat(counts, counts).astype(np.float32)
         for first in range(0, len(rows), 16):  # a few rows stay in cache
             some = rows[first : first + 16]
             some -= centre
+            some *= scales
             lengths = np.add.reduceat(some * some, self.sizes.cumsum() - self.sizes, axis=1)
             some *= np.repeat((lengths * share + 1e-6) ** -0.5, self.sizes, axis=1)
         return rows
@@ -43,11 +52,13 @@ class Layout:
 
 class Ridge(NamedTuple):
     centre: np.ndarray  # (values,)
+    scales: np.ndarray  # (values,)
     weights: np.ndarray  # (values, labels, REGRESSIONS)
 
     def outputs(self, rows: np.ndarray, layout: Layout) -> np.ndarray:
         """Scores (clips, labels, REGRESSIONS). Overwrites `rows`."""
-        flat = layout.normalise(rows, self.centre) @ self.weights.reshape(len(self.centre), -1)
+        rows = layout.normalise(rows, self.centre, self.scales)
+        flat = rows @ self.weights.reshape(len(self.centre), -1)
         return flat.reshape(len(rows), *self.weights.shape[1:])
 
 

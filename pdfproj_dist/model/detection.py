@@ -179,7 +179,7 @@ class _ClipJudge:
         self._model, self._settings, self._tape = model, detector.excerpts, tape
         design, lengths = model.design, model.statistics.lengths
         view = design.spectral_view
-        chosen = view and (view.branch, model.hmms[design.views.index(view)])
+        chosen = (view.branch, model.hmms[design.views.index(view)]) if view else None
         self.search = ClipSearch(detector.finder, chosen, lengths, design.sample_rate, tape.rate)
         self._lead = float(model.statistics.lead) / design.sample_rate
         self._shortest, self._typical = np.quantile(lengths, [0, 0.5]) / design.sample_rate

@@ -195,7 +195,7 @@ def _check_arrays(model: Model) -> None:
         (calibration, ((REGRESSIONS + views if design.fused else 1,), (labels,), (labels,))),
         (novelty, (moments, moments, (cues,), (cues,), (max(novelty.quantiles.size, 1),))),
         (model.statistics, ((labels,), (), (2,), (labels,), (labels, dimension), (2, dimension))),
-        *([(ridge, ((values,), (values, labels, REGRESSIONS)))] if ridge else []),
+        *([(ridge, ((values,), (values,), (values, labels, REGRESSIONS)))] if ridge else []),
     ]
     if references:
         (count, size), families = references.rows.shape, len(design.layout.descriptors)

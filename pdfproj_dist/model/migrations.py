@@ -24,6 +24,11 @@ _CONSTANTS = {
     "precision": "float32",
     "fisher_scores": {"states": 8, "prior_frames": 4.0, "exponent": 0.75, "share_weight": 3.0},
     "descriptors": {
+        "families": [
+            *("timbre", "texture", "motion", "decay"),
+            *("centred_decay", "course", "ripple", "contour"),
+        ],
+        "convolutions": {"dilations": []},
         "onset_nats": 2.0,
         "timbre_exponents": [0.25, 1.0],
         "texture_scales": 6,
@@ -80,6 +85,8 @@ def from_format_1(
     offsets = arrays["calibration.offsets"]
     arrays["calibration.shares"] = np.array(rule["priors"] or 0.0) / np.exp(offsets)
     arrays["calibration.offsets"] = 0 * offsets
+    if "ridge.centre" in arrays:
+        arrays["ridge.scales"] = np.ones_like(arrays["ridge.centre"])
     arrays["statistics.gains"] = np.ones(len(labels))
     # Its familiarity is the mean of the cues of contrast, and gives a label's own cues no weight.
     contrast, own = len(arrays["novelty.typical"]), len(design["views"]) + 1

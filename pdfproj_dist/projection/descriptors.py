@@ -4,24 +4,32 @@ An HMM treats all frames alike and forgets their order within a state. These kee
 go: they weight frames by loudness, and measure time from the onset. None depends on gain.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import scipy.fft
 from annotated_types import Interval, MinLen
 
 from pdfproj_dist.limits import Count, Positive
+from pdfproj_dist.projection.convolutions import Convolutions
 from pdfproj_dist.simd import kernel
 
 _Frames = Annotated[tuple[Annotated[int, Interval(ge=-9999, le=9999)], ...], MinLen(2)]
+Family = Literal[
+    "timbre", "texture", "motion", "decay", "centred_decay", "course", "ripple", "contour"
+]
 
 
 @dataclass(frozen=True)
 class Descriptors:
     """The descriptors' constants. An exponent is that of the power by which frames are weighted."""
 
+    # The others lower no error beside these. Models of format 1 read them all.
+    families: tuple[Family, ...] = ("timbre", "texture", "motion", "decay", "course")
+    convolutions: Convolutions = field(default_factory=Convolutions)
     onset_nats: Positive = 2.0  # the onset is the first frame this near the loudest
     timbre_exponents: tuple[Positive, Positive] = (0.25, 1.0)
     texture_scales: Annotated[int, Interval(ge=1, le=30)] = 6
@@ -41,18 +49,19 @@ class Descriptors:
     contour_root: Positive = 0.25
 
     def sizes(self, bands: int) -> list[int]:
-        """The length of each family, in the order that `describe` gives them."""
+        """The length of each family, and then of each dilation's convolutions."""
         envelope, windows = min(bands, self.envelope_size), len(self.decay_edges) - 1
-        return [
-            4 * bands,
-            self.texture_scales * (4 * bands - 2),
-            envelope * (2 * envelope + 1),
-            windows * bands,
-            windows * bands,
-            self.phases * bands,
-            windows * _ripple_transform(bands, self.ripple_reach).shape[1],
-            (len(self.contour_registers) + 1) * len(self.contour_frames),
-        ]
+        sizes = {
+            "timbre": 4 * bands,
+            "texture": self.texture_scales * (4 * bands - 2),
+            "motion": envelope * (2 * envelope + 1),
+            "decay": windows * bands,
+            "centred_decay": windows * bands,
+            "course": self.phases * bands,
+            "ripple": windows * _ripple_transform(bands, self.ripple_reach).shape[1],
+            "contour": (len(self.contour_registers) + 1) * len(self.contour_frames),
+        }
+        return [sizes[family] for family in self.families] + self.convolutions.sizes
 
     def describe(self, cepstra: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Descriptors (clips, values) of clips whose cepstra lie end to end."""
@@ -61,31 +70,44 @@ class Descriptors:
         peaks = np.maximum.reduceat(log_bands.ravel(), (ends - counts) * bands)
         log_bands -= np.repeat(peaks, counts)[:, None]
         powers = np.exp(log_bands)
-        levels = np.log(powers @ np.ones(bands, np.float32))
-        windows, contour = np.array(self.decay_edges), np.array(self.contour_frames)
-        registers = np.r_[0, bands // np.array(self.contour_registers, int) + 1, bands].clip(
-            0, bands
-        )
-        motion = self.envelope_size, self.motion_lag, self.motion_exponent, self.motion_floor
+        totals = np.log(powers @ np.ones(bands, np.float32))
         out = np.empty((len(counts), sum(self.sizes(bands))), np.float32)
         for row, frames in zip(out, map(slice, ends - counts, ends), strict=True):
-            clip, power, peak = log_bands[frames], powers[frames], levels[frames].max()
-            level = levels[frames] - peak
-            onset = int(np.argmax(level > -self.onset_nats))
-            decay = np.log(_decay(power, onset + windows) / np.exp(peak) + 1e-9)
-            texture = _texture(clip, _emphasis(level, self.texture_exponent), self.texture_scales)
-            families = (
-                _timbre(clip, levels[frames], level, self.timbre_exponents),
-                np.log(texture + self.texture_floor),
-                _motion(cepstra[frames], level, *motion),
-                decay,
-                decay - decay.mean(axis=0),
-                _course(clip, _emphasis(level, self.phase_exponent), self.phases),
-                np.sqrt(abs(decay @ _ripple_transform(bands, self.ripple_reach))),
-                _contour(power, onset + contour, registers, self.contour_root),
-            )
-            np.concatenate([family.ravel() for family in families], out=row)
+            clip = cepstra[frames], log_bands[frames], powers[frames], totals[frames]
+            np.concatenate([each.ravel() for each in self._of_clip(*clip)], out=row)
         return out
+
+    def _of_clip(
+        self, cepstra: np.ndarray, log_bands: np.ndarray, power: np.ndarray, totals: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        peak, bands = totals.max(), power.shape[1]
+        level = totals - peak
+        onset = int(np.argmax(level > -self.onset_nats))
+        decay = np.log(_decay(power, onset + np.array(self.decay_edges)) / np.exp(peak) + 1e-9)
+        for family in self.families:
+            match family:
+                case "timbre":
+                    yield _timbre(log_bands, totals, level, self.timbre_exponents)
+                case "texture":
+                    weights = _emphasis(level, self.texture_exponent)
+                    texture = _texture(log_bands, weights, self.texture_scales)
+                    yield np.log(texture + self.texture_floor)
+                case "motion":
+                    shape = self.envelope_size, self.motion_lag
+                    yield _motion(cepstra, level, *shape, self.motion_exponent, self.motion_floor)
+                case "decay":
+                    yield decay
+                case "centred_decay":
+                    yield decay - decay.mean(axis=0)
+                case "course":
+                    yield _course(log_bands, _emphasis(level, self.phase_exponent), self.phases)
+                case "ripple":
+                    yield np.sqrt(abs(decay @ _ripple_transform(bands, self.ripple_reach)))
+                case "contour":
+                    edges = np.r_[0, bands // np.array(self.contour_registers, int) + 1, bands]
+                    moments = onset + np.array(self.contour_frames)
+                    yield _contour(power, moments, edges.clip(0, bands), self.contour_root)
+        yield from self.convolutions.of(log_bands, _emphasis(level, self.convolutions.exponent))
 
 
 @kernel

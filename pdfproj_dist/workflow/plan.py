@@ -67,12 +67,13 @@ class Plan:
 
     def shards(self, marked: np.ndarray) -> list[np.ndarray]:
         """The marked rows in even samples. A rare label's clips recur, so no shard lacks it."""
-        rows, count = (
-            self.ordered(marked),
-            -(-self.originals(self.folds.training(-1)).sum() // SHARD_CLIPS),
-        )
-        least = max(3, SHARD_CLIPS // (4 * len(self.labels)))
-        return [self._window(rows, n / count, (n + 1) / count, least) for n in range(count)]
+        count = -(-self.folds.training(-1).sum() // SHARD_CLIPS)
+        least, rows = max(3, SHARD_CLIPS // (4 * len(self.labels))), self.ordered(marked)
+        clips, copies = rows[self.table.copy[rows] == 0], rows[self.table.copy[rows] > 0]
+        return [
+            np.append(self._window(clips, *span, least), self._window(copies, *span, 0))
+            for span in pairwise(np.linspace(0, 1, count + 1))
+        ]
 
     def _window(self, rows: np.ndarray, low: float, high: float, least: int) -> np.ndarray:
         """The rows whose draw lies in a range, and those next after it for a label with too few."""
@@ -85,7 +86,7 @@ class Plan:
             for begin, first, last, end in bounds.T.tolist()
             if end > begin
         )
-        return rows[np.sort(np.concatenate(list(taken)))]
+        return rows[np.sort(np.concatenate([rows[:0], *taken]))]
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -108,10 +109,9 @@ def make_plan(
 ) -> Plan:
     """Plan the training on a source's table. `earlier` gives the blocks that a cache holds."""
     rate = sample_rate or working_rate(facts, table.label)
-    seconds, unpadded = (
-        typical_seconds(settings, table, facts),
-        np.array([f.unpadded for f in facts]),
-    )
+    unpadded = np.array([each.unpadded for each in facts])
+    table = replace(table, frames=unpadded) if settings.trims and not for_events else table
+    seconds = typical_seconds(table)
     design = settings.design(
         rate,
         seconds,
@@ -120,7 +120,6 @@ def make_plan(
         min(1.0, working_rate(facts, table.label, by_codec=False) / rate),
         for_events,
     )
-    table = replace(table, frames=unpadded) if design.conditioner.trims else table
     if not for_events:
         trained = table.trains
         if clips_per_label:
@@ -160,10 +159,9 @@ def plan_with(
     return Plan(settings, design, tuple(labels), table, edges, folds)
 
 
-def typical_seconds(settings: Settings, table: ClipTable, facts: Sequence[Facts]) -> float:
-    """The median length of the training clips."""
-    frames = np.array([each.unpadded for each in facts]) if settings.trims else table.frames
-    return float(np.median((frames / table.sample_rate)[table.trains]))
+def typical_seconds(table: ClipTable) -> float:
+    """The median length of the training clips, their copies apart."""
+    return float(np.median((table.frames / table.sample_rate)[table.trains & (table.copy == 0)]))
 
 
 def working_rate(facts: Sequence[Facts], truth: np.ndarray, by_codec: bool = True) -> int:

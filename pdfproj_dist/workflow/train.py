@@ -374,7 +374,9 @@ class Training:
         """The average of the shards' ridges, and of their held-out outputs for `validation`."""
         plan, add, roles = self.plan, self.executor.add, self.plan.folds.roles[fit]
         shards = [plan.select(clips) for clips in plan.shards(plan.folds.training(fit))]
-        centre = add("deciding", centre_of, columns=self.columns(fit, shards[0]))
+        centre = add(
+            "deciding", centre_of, columns=self.columns(fit, shards[0]), layout=plan.design.layout
+        )
         others = self.columns(fit, validation), roles[validation.clips]
         fitted = [
             add(
@@ -507,8 +509,11 @@ def _reuse_columns(likelihoods: Arrays, columns: np.ndarray, earlier: Relatives)
     return missing
 
 
-def centre_of(columns: Sequence[Rows]) -> Arrays:
-    return {"centre": np.hstack([each.load().mean(axis=0, dtype=np.float32) for each in columns])}
+def centre_of(columns: Sequence[Rows], layout: Layout) -> Arrays:
+    """The ridge's `centre` and `scales`."""
+    loaded = (each.load().astype(np.float32) for each in columns)
+    centre, spread = np.hstack([(each.mean(axis=0), each.std(axis=0)) for each in loaded])
+    return {"centre": centre, "scales": layout.scales(spread)}
 
 
 def shard_of(
@@ -524,7 +529,7 @@ def shard_of(
 
     def normalised(some: Sequence[Rows]) -> np.ndarray:
         rows = join_columns(layout, len(some[0].clips), (each.load() for each in some))
-        return layout.normalise(rows, centre["centre"])
+        return layout.normalise(rows, **centre.load())
 
     others = (normalised(wanted[0]), wanted[1]) if isinstance(wanted, tuple) else None
     weights, outputs = fit_ridge(normalised(columns), layout, truth, labels, inner_fold, others)

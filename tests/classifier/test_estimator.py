@@ -213,8 +213,8 @@ def test_bad_use_is_named(clips):
         MixtureClassifier(RATE).predict(waveforms)
     with pytest.raises(InputError, match="sample_rate"):
         MixtureClassifier().fit(waveforms, labels)
-    with pytest.raises(InputError, match="labels, not 1"):
-        MixtureClassifier(RATE).fit(waveforms[:3], labels[:3])
+    with pytest.raises(InputError, match="One label needs several"):
+        MixtureClassifier(RATE).fit(waveforms[:1], labels[:1])
     with pytest.raises(InputError, match=r"\[clip\]"):
         MixtureClassifier(RATE).fit(waveforms[0], labels)
     with pytest.raises(InputError, match=r"\[clip\]"):

@@ -87,8 +87,8 @@ def test_calibration_holds_when_it_can_afford_fewer_clips_than_labels():
     evidence, rule = Evidence(cube, np.ones(len(truth)), logits[..., None] / 50), Rule("fusion")
     size = calibration.sample_size(labels)
     assert size < labels
-    few = evidence.take(np.arange(size))
-    fitted = Calibration.fit(rule, few, truth[:size], np.ones(labels), held_out=True)
+    few = Evidence(*(each[:size] for each in evidence))
+    fitted = Calibration.fit(rule, few, truth[:size], np.ones((2, labels)), held_out=True)
     probability = fitted.probabilities(rule, evidence)
     assert calibration_error(probability, truth) < 0.05
 
@@ -103,14 +103,15 @@ def test_ridge_matches_scikit_learn():
     random = np.random.default_rng(0)
     truth, parts, layout = np.arange(90) % 3, np.arange(90) // 30, fusion.Layout((20, 30), (40,))
     rows = (random.standard_normal((90, 90)) + random.standard_normal((3, 90))[truth]).astype("f")
-    centre = rows.mean(axis=0)
-    normalised = layout.normalise(rows.copy(), centre)
+    centre, scales = rows.mean(axis=0), layout.scales(rows.std(axis=0))
+    normalised = layout.normalise(rows.copy(), centre, scales)
     weights, held_out = fusion.fit_ridge(normalised, layout, truth, 3, parts)
     others = normalised[::-2], parts[::-2]
     _, of_others = fusion.fit_ridge(normalised, layout, truth, 3, parts, others)
     np.testing.assert_allclose(of_others, held_out[::-2], atol=1e-5)
 
     blocks = np.split(rows - centre, [20, 50], axis=1)[:2]
+    blocks = [each / (each.std(axis=0) + 0.3 * each.std(axis=0).mean() + 1e-3) for each in blocks]
     unit = np.hstack([each / np.linalg.norm(each, axis=1)[:, None] for each in blocks]) / 2**0.5
     targets = np.eye(3)[truth] - 1 / 3
 
@@ -118,7 +119,7 @@ def test_ridge_matches_scikit_learn():
         model = ReferenceRidge(penalty, fit_intercept=False)
         return model.fit(unit[training], targets[training]).predict(unit)
 
-    outputs = fusion.Ridge(centre, weights).outputs(rows.copy(), layout)[..., 1]
+    outputs = fusion.Ridge(centre, scales, weights).outputs(rows.copy(), layout)[..., 1]
     penalty = min((0.03, 0.3, 1.5), key=lambda p: abs(reference(p, parts >= 0) - outputs).max())
     np.testing.assert_allclose(outputs, reference(penalty, parts >= 0), atol=1e-4)
     np.testing.assert_allclose(held_out[:30, :, 1], reference(penalty, parts > 0)[:30], atol=1e-4)

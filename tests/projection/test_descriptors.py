@@ -1,11 +1,13 @@
 """The descriptors against their definitions, written out in plain NumPy."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 import scipy.fft
 import scipy.linalg
 
-from pdfproj_dist.projection.descriptors import Descriptors
+from pdfproj_dist.projection.descriptors import Descriptors, Family
 
 
 def emphasis(power, exponent):
@@ -69,6 +71,15 @@ def contour(power, onset):
         yield (loudness[frames] / loudness.max()) ** 0.25
 
 
+def convolutions(power):
+    drawn = Descriptors().convolutions.draw(power.shape[1])
+    for dilation, mixes, taps, levels in zip((1, 2, 3, 4), *drawn, strict=True):
+        shifted = [np.roll(np.log(power), -dilation * lag, axis=0) for lag in range(-4, 5)]
+        response = np.einsum("ltb,bk,lk->tk", shifted, mixes, taps, optimize=True)
+        passed = np.interp(response[:, None] - levels, [-0.25, 0.25], [0, 1])
+        yield np.average(passed, 0, emphasis(power, 0.15))
+
+
 def reference(cepstra):
     power = np.exp(scipy.fft.idct(cepstra, norm="ortho"))
     power /= power.max()
@@ -78,6 +89,7 @@ def reference(cepstra):
         *(timbre(power), texture(power), motion(cepstra, power)),
         *(decays, decays - decays.mean(axis=0), course(power), ripple(decays)),
         contour(power, onset),
+        *convolutions(power),
     )
     return [np.hstack(list(family)) for family in families]
 
@@ -89,8 +101,9 @@ def test_each_family_follows_its_definition(bands):
         envelope = -abs(np.arange(count) - count // 4)[:, None] / count * 12
         log_bands = envelope + random.standard_normal((count, bands)) + random.normal(0, 9)
         clips.append(scipy.fft.dct(log_bands, norm="ortho"))
-    described = Descriptors().describe(np.vstack(clips, dtype=np.float32), counts)
+    every = Descriptors(get_args(Family))
+    described = every.describe(np.vstack(clips, dtype=np.float32), counts)
     for row, clip in zip(described, clips, strict=True):
         families = reference(clip)
-        assert [len(each) for each in families] == Descriptors().sizes(bands)
+        assert [len(each) for each in families] == every.sizes(bands)
         np.testing.assert_allclose(row, np.hstack(families), atol=5e-3)

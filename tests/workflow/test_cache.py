@@ -12,6 +12,7 @@ from workflow.manifests import BRANCHES, rows_of, write_manifest
 from pdfproj_dist import InputError, load_model, open_cube
 from pdfproj_dist.cli import main
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.model.settings import PRESETS
 from pdfproj_dist.storage.cache import BOUND_VARIABLE, CACHE, Cache
 from pdfproj_dist.storage.status import Status, write_status
 from pdfproj_dist.workflow import executor
@@ -66,7 +67,8 @@ def test_new_clips_cost_their_own_features_and_their_labels_hmms(
     grown = run(write_manifest(tmp_path / "clips.csv", rows), preset=preset)
     new, cache = made(), Cache(Folder(str(tmp_path / CACHE)))
     extracted = (cache.load(name, ()) for name in new if name.startswith("features_of"))
-    assert sum(len(each.get("log_j", ())) for each in extracted) == added * len(BRANCHES)
+    with_copies = added * (1 + PRESETS[preset].copies)
+    assert sum(len(each.get("log_j", ())) for each in extracted) == with_copies * len(BRANCHES)
     assert 0 < kinds(new)["hmm"] <= hmms_of_a_label
     fresh = run(tmp_path / "clips.csv", "elsewhere/run", preset=preset)
     xr.testing.assert_allclose(grown, fresh, atol=2e-3)

@@ -71,7 +71,10 @@ def test_a_format_that_gives_the_label_away_marks_the_headline(trait, alike, run
         name = f"{index}.{'mp3' if index % 2 and trait != 'Padding' else 'wav'}"
         padding = 200 * (index % 2 and trait == "Padding")
         save(tmp_path / "sounds", "ab"[index % 2], name, np.pad(sound, padding), 8000)
-    run(tmp_path / "sounds")
+    if trait == "Padding":  # the default cuts it off, and the paper takes clips whole
+        cube = run(tmp_path / "sounds", "trimmed")
+        assert (cube.predicted != cube.truth).mean() > 0.25
+    run(tmp_path / "sounds", preset="paper" if trait == "Padding" else "default")
     summary = summary_of(tmp_path / "run")
     assert summary["optimistic"]
     assert summary["comparisons"][-1]["optimistic"]

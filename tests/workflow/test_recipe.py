@@ -72,8 +72,8 @@ def test_shards_are_bounded_and_none_lacks_a_rare_label(large_plan):
     shards = large_plan.shards(training)
     assert np.unique(np.hstack(shards)).tolist() == np.flatnonzero(training).tolist()
     assert max(map(len, shards)) < 1.1 * plan.SHARD_CLIPS
-    rare = (training & (large_plan.table.label == 100)).sum()
-    assert {(large_plan.table.label[shard] == 100).sum() for shard in shards} == {rare}
+    rare = large_plan.originals(training & (large_plan.table.label == 100))
+    assert {rare[shard].sum() for shard in shards} == {rare.sum()}
 
 
 def test_the_graph_takes_under_100_bytes_a_clip(large_plan, tmp_path):
