@@ -139,6 +139,7 @@ class Training:
         self.hmms = {view: self._train_hmms(view) for view in design.views}
         self.backgrounds = {view: self._train_backgrounds(view) for view in design.backgrounds}
         self.scores = {view: self._score(view) for view in design.views}
+        self.fisher_scores = {view: self._fisher_scores(view) for view in design.backgrounds}
         self.model = Trained(
             [stacks[final] for stacks in self.hmms.values()],
             [each[final] for each in self.backgrounds.values()],
@@ -160,7 +161,7 @@ class Training:
         design, key = self.plan.design, f"statistics_{self.plan.folds.set_of(fit)}"
         return [
             *self.descriptors(clips),
-            *(clips.of(self.scores[view], key) for view in design.backgrounds),
+            *(clips.of(self.fisher_scores[view], key) for view in design.backgrounds),
         ]
 
     def log_j(self, clips: Selection) -> list[Rows]:
@@ -343,11 +344,9 @@ class Training:
 
     def _score(self, view: View) -> list[Piece]:
         plan, design, pieces = self.plan, self.plan.design, []
-        stacks, backgrounds = self.hmms[view], self.backgrounds.get(view, {})
         members = self._members(design.learns_from_copies(view))
         columns = np.array([fingerprint(each.keys).encode() for each in members])
-        kind = self._hmm_kind(view)
-        content = fingerprint((columns, backgrounds, design.fisher_scores, design.precision))
+        kind, content = self._hmm_kind(view), fingerprint(columns)
         blocks = list(zip(plan.blocks, self.features[view.branch], strict=True))
         for first in range(0, len(blocks), _BLOCKS_IN_TASK):
             variants, keys = [], []
@@ -364,10 +363,22 @@ class Training:
                 keys,
                 design=design,
                 view=view,
-                stacks=stacks,
+                stacks=self.hmms[view],
                 columns=columns,
-                backgrounds=backgrounds,
             )
+        return pieces
+
+    def _fisher_scores(self, view: View) -> list[Piece]:
+        """Steps of their own, so that they and the ridges outlast a change to the labels' HMMs."""
+        plan, design, backgrounds = self.plan, self.plan.design, self.backgrounds[view]
+        content = fingerprint((backgrounds, design.fisher_scores, design.precision))
+        counts = (plan.n_samples[block] // view.branch.shift for block in plan.blocks)
+        blocks, pieces = list(zip(self.features[view.branch], counts, strict=True)), []
+        for first in range(0, len(blocks), _BLOCKS_IN_TASK):
+            some = blocks[first : first + _BLOCKS_IN_TASK]
+            keys = [Key((content, features)) for features, _ in some]
+            shared: dict[str, Any] = {"design": design, "view": view, "backgrounds": backgrounds}
+            pieces += self.executor.add_each("scoring", fisher_scores_of, some, keys, **shared)
         return pieces
 
     def fit_ridge(self, fit: int, validation: Selection) -> Piece:
@@ -468,18 +479,14 @@ def scores_of(
     view: View,
     stacks: Sequence[Piece],
     columns: np.ndarray,
-    backgrounds: dict[int, Piece],
 ) -> Iterator[Arrays]:
-    """Each block's held-out likelihoods in each fit, and its statistics under each background.
+    """Each block's held-out likelihoods in each fit.
 
     `columns` names each label's HMMs. Likelihoods that an earlier job has are not computed again.
     """
     hmms = cache(lambda piece: load(Hmm, piece))
     for features, counts, scorers, earlier in blocks:
-        stored = features.load("features", "log_j")
-        observed = Observed.of(
-            design, view, Projection(stored["features"], counts, stored["log_j"])
-        )
+        observed = _observed(design, view, features, counts)
         scored = [scorer[scorer != UNSCORED] for scorer in scorers]
         found = {f"likelihood_{i}": np.empty((len(s), len(columns))) for i, s in enumerate(scored)}
         missing = _reuse_columns(found, columns, earlier)
@@ -489,9 +496,25 @@ def scores_of(
             likelihoods = observed.take(clips).likelihoods(stack, design.engine)
             for result, own, scorer in zip(found.values(), scored, scorers, strict=True):
                 result[np.ix_(own == index, missing)] = likelihoods[scorer[clips] == index]
-        for index, piece in backgrounds.items():
-            found[f"statistics_{index}"] = observed.statistics(design, hmms(piece))
         yield found | {"columns": columns}
+
+
+def fisher_scores_of(
+    blocks: Sequence[tuple[Piece, np.ndarray]],
+    design: Design,
+    view: View,
+    backgrounds: dict[int, Piece],
+) -> Iterator[Arrays]:
+    """For a block's features and its clips' segment counts, its statistics by training set."""
+    hmms = {f"statistics_{index}": load(Hmm, piece) for index, piece in backgrounds.items()}
+    for features, counts in blocks:
+        observed = _observed(design, view, features, counts)
+        yield {key: observed.statistics(design, hmm) for key, hmm in hmms.items()}
+
+
+def _observed(design: Design, view: View, features: Piece, counts: np.ndarray) -> Observed:
+    stored = features.load("features", "log_j")
+    return Observed.of(design, view, Projection(stored["features"], counts, stored["log_j"]))
 
 
 def _reuse_columns(likelihoods: Arrays, columns: np.ndarray, earlier: Relatives) -> np.ndarray:
