@@ -14,7 +14,7 @@ from pdfproj_dist.heads.mixture import PAPER_ANNEALING
 from pdfproj_dist.heads.novelty import FALSE_ALARM_RATE
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.model.design import Design, Engine, FalseAlarmRate, View, padding_for
-from pdfproj_dist.projection.branch import Branch, common_shift
+from pdfproj_dist.projection.branch import ENTRY_POINTS, Branch, common_shift
 from pdfproj_dist.projection.conditioning import Conditioner
 from pdfproj_dist.projection.tables import TABLE_1
 
@@ -77,6 +77,17 @@ class BranchRow(Section, title="branches"):
     size: int
     form: str = "plain"
     describe: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_branch(cls, given: object) -> object:
+        if isinstance(given, Branch) and type(given) is not Branch:
+            raise ValueError(
+                f"{type(given).__name__} is a subclass of Branch, whose code no worker or saved "
+                f"model could find; give its features as a `Kind`, at an entry point of "
+                f"`{ENTRY_POINTS}`"
+            )
+        return vars(given) if isinstance(given, Branch) else given
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

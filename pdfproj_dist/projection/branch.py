@@ -1,13 +1,18 @@
 """Branches: a kind of feature, a segment size and a feature size."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import metadata
 from numbers import Integral
-from typing import NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import xxhash
 
 from pdfproj_dist import limits
 from pdfproj_dist.errors import InputError
@@ -35,9 +40,21 @@ class Extractor(Protocol):
 
 
 class Kind(NamedTuple):
+    """A kind of branch. A package adds one as an entry point of the group `pdfproj.kinds`.
+
+    Parameters
+    ----------
+    extractor
+        Makes the `Extractor` for a segment size, a feature size and a sample rate.
+    extra_features
+        The features beyond the feature size.
+    cepstral
+        Whether the features are the DCT of log band powers.
+    """
+
     extractor: Callable[[int, int, int], Extractor]
-    extra_features: int = 0  # beyond `size`
-    cepstral: bool = False  # the features are the DCT of log band powers
+    extra_features: int = 0
+    cepstral: bool = False
 
 
 KINDS = {
@@ -45,34 +62,113 @@ KINDS = {
     "mfcc": Kind(partial(Cepstrum, mel_centres), cepstral=True),
     "ar": Kind(Autoregression, extra_features=1),
 }
+_BUILT_IN = dict(KINDS)
+ENTRY_POINTS = "pdfproj.kinds"
 
 # Samples whose segments and spectra fit in a core's cache together.
 _SAMPLES_AT_ONCE = 1 << 15
 
 
-@dataclass(frozen=True)
+class UnknownKindError(InputError):
+    """No installed package gives a kind of branch that can be used."""
+
+
+def kind_named(name: str) -> Kind:
+    """A kind in KINDS, or else the one that an installed package gives under this name."""
+    return KINDS[name] if name in KINDS else _installed(name)[0]
+
+
+@cache
+def _installed(name: str) -> tuple[Kind, str]:
+    """The kind at an entry point, and the name of its module."""
+    entries = metadata.entry_points(group=ENTRY_POINTS)
+    found = {entry.value: entry for entry in entries if entry.name == name}
+    if not found:
+        known = ", ".join(dict.fromkeys([*KINDS, *sorted(entries.names)]))
+        raise UnknownKindError(
+            f"kind {name!r} is not one of {known}; install a package that gives it as an entry "
+            f"point of `{ENTRY_POINTS}`"
+        )
+    (value, entry), *others = found.items()
+    if others:
+        raise UnknownKindError(f"kind {name!r} is both {' and '.join(found)}; uninstall one")
+    if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):  # it names files
+        raise UnknownKindError(f"kind {name!r} may hold only letters, digits, - and _; rename it")
+    try:
+        kind = entry.load()
+    except Exception as error:  # whatever its module raises
+        raise UnknownKindError(f"kind {name!r} cannot be loaded from {value}: {error!r}") from error
+    if not isinstance(kind, Kind):
+        raise UnknownKindError(f"kind {name!r} is {value}, which must be a `{__name__}.Kind`")
+    _source_digest(entry.module)  # now, as the files may be edited under a running worker
+    return kind, entry.module
+
+
+def build_of(name: str) -> str:
+    """A hash of the source of a kind that is not built in, and "" for one that is."""
+    if (kind := kind_named(name)) is _BUILT_IN.get(name):
+        return ""
+    modules = _modules_of(kind.extractor) if name in KINDS else [_installed(name)[1]]
+    return xxhash.xxh3_64_hexdigest("".join(map(_source_digest, modules)).encode())
+
+
+def _modules_of(function: Any) -> Iterator[str]:
+    if isinstance(function, partial):
+        for part in (function.func, *function.args, *function.keywords.values()):
+            yield from _modules_of(part)
+    elif callable(function):
+        yield function.__module__ or ""
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """A hash of the Python files of a module's top-level package, or of the module alone."""
+    top = sys.modules.get(module.partition(".")[0])
+    files = sorted(
+        file for root in getattr(top, "__path__", ()) for file in Path(root).rglob("*.py")
+    )
+    files = files or [Path(getattr(top, "__file__", None) or "")]
+    # Git may check the same file out with either line ending.
+    texts = (file.read_bytes().replace(b"\r\n", b"\n") for file in files if file.is_file())
+    return xxhash.xxh3_64_hexdigest(b"\0".join(texts))
+
+
+@dataclass(frozen=True, repr=False)
 class Branch:
-    """`kind` is "lfcc", "mfcc" or "ar"; `segment` is K; `size` is bands or the AR order."""
+    """One way to turn a clip's segments into features, with their J-function.
+
+    Parameters
+    ----------
+    kind
+        "lfcc", "mfcc", "ar", or the name of an installed `Kind`.
+    segment
+        K, the samples in a segment: a multiple of 6.
+    size
+        The bands, or the AR order: at most a quarter of `segment`.
+    """
 
     kind: str
     segment: int
     size: int
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise InputError(f"kind {self.kind!r} is not one of {', '.join(KINDS)}")
+        smallest = 2 - kind_named(self.kind).extra_features
         if not (isinstance(self.segment, Integral) and isinstance(self.size, Integral)):
             raise InputError(f"segment {self.segment!r} and size {self.size!r} must be integers")
         if self.segment % (2 * OVERLAP) or not 12 <= self.segment <= limits.MAX_SEGMENT:
             raise InputError(
                 f"segment {self.segment} must be a multiple of 6 from 12 to {limits.MAX_SEGMENT}"
             )
-        smallest = 2 - KINDS[self.kind].extra_features
         largest = min(self.segment // 4, limits.MAX_BRANCH_SIZE)
         if not smallest <= self.size <= largest:
             raise InputError(
                 f"size {self.size} must be from {smallest} to {largest} for segment {self.segment}"
             )
+
+    def __repr__(self) -> str:
+        # The cache's keys hash this, so they change with the code of a user's kind.
+        build = f", build={found!r}" if (found := build_of(self.kind)) else ""
+        return f"Branch(kind={self.kind!r}, segment={self.segment}, size={self.size}{build})"
 
     @property
     def name(self) -> str:
@@ -84,17 +180,25 @@ class Branch:
 
     @property
     def dimension(self) -> int:
-        return self.size + KINDS[self.kind].extra_features
+        return self.size + kind_named(self.kind).extra_features
 
     @property
     def cepstral(self) -> bool:
-        return KINDS[self.kind].cepstral
+        return kind_named(self.kind).cepstral
 
     def extractor(self, sample_rate: int) -> Extractor:
         return _set_up(self, sample_rate)[0]
 
     def project(self, segments: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
-        """Features (T, D) and log J (T,) of windowed segments (T, K)."""
+        """Features (T, D) and log J (T,) of some segments.
+
+        Parameters
+        ----------
+        segments
+            (T, K), already windowed.
+        sample_rate
+            Their rate, in Hz.
+        """
         segments = np.asarray(segments, np.float64)
         if segments.ndim != 2 or segments.shape[1] != self.segment:
             raise InputError(f"segments must have shape (T, {self.segment}), not {segments.shape}")
@@ -112,7 +216,7 @@ class Branch:
 
 @cache
 def _set_up(branch: Branch, sample_rate: int) -> tuple[Extractor, float]:
-    extractor = KINDS[branch.kind].extractor(branch.segment, branch.size, sample_rate)
+    extractor = kind_named(branch.kind).extractor(branch.segment, branch.size, sample_rate)
     return extractor, normalising_offset(extractor.basis, bin_weights(branch.segment))
 
 
