@@ -9,7 +9,7 @@ from pdfproj_dist.data.splits import TESTED
 from pdfproj_dist.heads.baselines import choose_mixtures, fit_svm
 from pdfproj_dist.heads.fusion import Ridge
 from pdfproj_dist.heads.head import Calibration
-from pdfproj_dist.heads.metrics import calibration_error, count_errors
+from pdfproj_dist.heads.metrics import calibration_error, count_errors, group_errors
 from pdfproj_dist.heads.mixture import (
     ANNEALING_GRID,
     Mixture,
@@ -245,7 +245,8 @@ def headline_of(design: Design) -> str:
 def summarise(plan: Plan, evaluation: Evaluation, is_flattered: bool) -> dict[str, Any]:
     """The figures of summary.json. `is_flattered` marks the headline as optimistic."""
     design, headline = plan.design, headline_of(plan.design)
-    truth, search = plan.table.label[tested_rows(plan)], evaluation.search.load()
+    rows, search = tested_rows(plan), evaluation.search.load()
+    truth, groups = plan.table.label[rows], plan.table.group[rows]
     names = np.array([view.name for view in design.views])
     optimistic = {*([headline] * is_flattered), *(() if evaluation.choices else _mixtures(search))}
     predicted = evaluation.tested.read(f"predicted.{headline}")
@@ -261,19 +262,20 @@ def summarise(plan: Plan, evaluation: Evaluation, is_flattered: bool) -> dict[st
     return {
         "headline": headline,
         "clips": len(truth),
-        **count_errors(predicted, truth),
+        **count_errors(predicted, truth, groups),
         "calibration_error": calibration_error(
             evaluation.tested.read("confidence"), predicted == truth
         )
         if design.fused
         else None,
+        "groups": group_errors(predicted, truth, groups),
         "labels": len(plan.labels),
         "folds": len(plan.folds.test_fits),
         "annealing": design.rule.annealing,
         "sample_rate": design.sample_rate,
         "comparisons": [
             {"name": name, "title": TITLES[name], "optimistic": name in optimistic}
-            | count_errors(evaluation.tested.read(f"predicted.{name}"), truth)
+            | count_errors(evaluation.tested.read(f"predicted.{name}"), truth, groups)
             for name in evaluation.tested.slabs[0]["classifiers"].tolist()
         ],
         "branches": [  # Figure 2
