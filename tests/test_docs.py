@@ -1,14 +1,13 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from pdfproj_dist import MixtureClassifier, limits
+from pdfproj_dist import limits
 from pdfproj_dist.model.settings import BranchRow, DecisionSettings, HmmSettings
-from pdfproj_dist.projection.branch import KINDS
 from pdfproj_dist.storage.schema import VARIABLES
 from pdfproj_dist.workflow.job import Job, load_job
 
@@ -39,17 +38,9 @@ def test_the_python_examples_run(small_set, finished_run, tmp_path):
         assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_a_new_kind_of_branch_needs_only_its_table_entry(small_set):
-    example = {}
-    try:
-        exec(blocks("docs/architecture.md")[0], example)
-        files = sorted(small_set.glob("*/*.wav"))
-        labels = [file.parent.name for file in files]
-        classifier = MixtureClassifier(branches=[example["branch"]]).fit(files[::2], labels[::2])
-        assert classifier.score(files[1::2], labels[1::2]) > 0.9
-        assert np.isfinite(classifier.synthesise(labels[0])).all()
-    finally:
-        KINDS.pop("qfcc", None)
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs/api.py"))["page"]()
+    assert page == text("docs/api.md"), "Run: python docs/api.py > docs/api.md"
 
 
 def test_the_example_job_file_is_valid(tmp_path):

@@ -22,7 +22,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(jobs.demo, jobs.run, ui.ui, cache.cache),
+    *(jobs.demo, jobs.run, jobs.compare, ui.ui, cache.cache),
     *(classify.predict, classify.evaluate, sounds.detect, sounds.synth),
     *(service.submit, service.status, service.cancel, service.certificates),
 )

@@ -19,13 +19,15 @@ if TYPE_CHECKING:
 _DEAD = "Its process was killed, or its machine went down. Run the same command again to resume."
 
 
-def submit(source: str, /, *, options: JobOptions | None = None) -> None:
+def submit(source: str, /, *corrections: str, options: JobOptions | None = None) -> None:
     """Check a job, hand it to the cluster at --scheduler, and return.
 
     Parameters
     ----------
     source
         A job file (.toml), a manifest (.csv), or a folder with one subfolder for each label.
+    corrections
+        Later sources, such as a review page saves. Each corrects those before it.
     """
     from pdfproj_dist.cluster.running import submit_job
 
@@ -33,7 +35,7 @@ def submit(source: str, /, *, options: JobOptions | None = None) -> None:
     if options.workers:
         raise InputError("--workers is for `pdfproj run`. A submitted job uses the cluster's.")
     out = submit_job(
-        source,
+        [source, *corrections],
         options.out,
         scheduler=options.scheduler,
         tracking_uri=options.tracking_uri,

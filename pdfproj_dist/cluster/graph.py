@@ -2,15 +2,16 @@
 
 import threading
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
 
 from pdfproj_dist.cluster.detecting import publish_detection
 from pdfproj_dist.cluster.planning import PlannedJob
 from pdfproj_dist.cluster.publishing import Destination, export_features, publish
+from pdfproj_dist.cluster.sweeping import publish_sweep
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.model.design import View
@@ -22,7 +23,7 @@ from pdfproj_dist.workflow.detection import DetectorTraining
 from pdfproj_dist.workflow.evaluate import evaluate
 from pdfproj_dist.workflow.executor import Executor, fingerprint
 from pdfproj_dist.workflow.inspection import inspect
-from pdfproj_dist.workflow.train import train
+from pdfproj_dist.workflow.train import Training, train
 
 STAGES = ("features", "training", "scoring", "deciding", "testing", "publishing")
 _LOADING = threading.Lock()
@@ -67,28 +68,34 @@ class DaskExecutor(Executor):
         self.cache, self.address = Cache(Folder(address.cache)), address
         super().__init__(self.cache)
         self.to = Destination(planned, Folder(address.folder), address.ticket)
-        self.training = training = train(planned.plan, self)
+        trainings = [train(each.plan, self) for each in planned.settings or [planned]]
+        self.training = trainings[0]
         # What MLflow gets beside the run's files: each branch's HMMs, or each fold's detector.
         self.hmms: dict[View, list[Piece]] = {}
         self.detectors: dict[str, Piece] = {}
-        if plan := planned.detection:
-            detector = DetectorTraining(planned.plan, plan, self)
-            self.detectors = {plan.fold_name(fit): detector.models[fit] for fit in plan.test_fits}
-            results = {"models": detector.models, "tests": detector.tests}
-            published = self.add("publishing", publish_detection, to=self.to, **results)
-        else:
-            self.hmms, tested = (
-                training.hmms,
-                (evaluate if planned.plan.labels[1:] else inspect)(training),
-            )
-            published = self.add(
-                "publishing", publish, to=self.to, results=tested, model=training.model
-            )
-        self.goals = [self.hmms, published]
         self._chunks: dict[tuple[Branch, int], Piece] = {}
+        if planned.settings:
+            swept = [*map(self._test, planned.settings, trainings)]
+            self.goals: list = [self.add("publishing", publish_sweep, to=self.to, settings=swept)]
+            return
+        results = self._test(planned, self.training)
+        if plan := planned.detection:
+            self.detectors = {plan.fold_name(fit): results["models"][fit] for fit in plan.test_fits}
+        else:
+            self.hmms = self.training.hmms
+        last: Callable[..., None] = publish_detection if planned.detection else publish
+        self.goals = [self.hmms, self.add("publishing", last, to=self.to, **results)]
         if planned.job.keep_features:
-            sealed, self._chunks = export_features(training, self.to)
+            sealed, self._chunks = export_features(self.training, self.to)
             self.goals.append(sealed)
+
+    def _test(self, planned: PlannedJob, training: Training) -> dict[str, Any]:
+        """Add the steps that test a job, and return the pieces that its last step is given."""
+        if planned.detection:
+            detector = DetectorTraining(planned.plan, planned.detection, self)
+            return {"models": detector.models, "tests": detector.tests}
+        test = evaluate if planned.plan.labels[1:] else inspect
+        return {"results": test(training), "model": training.model}
 
     def resume(self) -> set[str]:
         """Ready the cache and the run's folder, and return the names of the steps that are done."""

@@ -5,10 +5,10 @@ import logging
 import re
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import dask
@@ -22,7 +22,6 @@ from pdfproj_dist.cluster.clusters import large_graphs
 from pdfproj_dist.cluster.progress import Monitor
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.fairness import assign_folds, label_problems, telling_traits, trained_labels
-from pdfproj_dist.data.sources import read_source
 from pdfproj_dist.data.splits import UNSCORED, CrossValidation
 from pdfproj_dist.data.survey import Facts, header_problems, inspect_clips, problems_found_quickly
 from pdfproj_dist.data.synthetic import demo_files, demo_recording_files, demo_recordings
@@ -33,6 +32,7 @@ from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.io.locations import is_folder
 from pdfproj_dist.model.design import Design
 from pdfproj_dist.model.settings import Settings
+from pdfproj_dist.projection.branch import ENTRY_POINTS, build_of
 from pdfproj_dist.projection.conditioning import Conditioner
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage import run
@@ -56,7 +56,8 @@ _GENERATED = re.compile(
     r"([a-z-]+\d+mm-[a-z]+/|recording-)\d+\.(wav|txt)(\.\w+\.partial)?"
     r"|(.*/)?\.(synthetic\.json.*|DS_Store)"
 )
-_DETECTION = "detection."
+_DETECTION, _SETTING = "detection.", "setting{}."
+_DESCRIBED = ("formats", "notes", "caveats", "is_synthetic")
 _DESIGN = TypeAdapter(Design)
 
 
@@ -69,6 +70,9 @@ class PlannedJob:
     caveats: list[str]  # the reasons why the headline is optimistic
     is_synthetic: bool
     detection: DetectionPlan | None = None  # `plan` then holds the marked events
+    # A sweep's own planned jobs, in its grid's order. The fields above are then the first's.
+    settings: list["PlannedJob"] = field(default_factory=list)
+    sweep: list[dict[str, Any]] | None = None  # their results, once this one is chosen among them
 
     @property
     def messages(self) -> list[str]:
@@ -77,7 +81,8 @@ class PlannedJob:
 
     def to_arrays(self) -> Arrays:
         plan = self.plan
-        about = {each.name: getattr(self, each.name) for each in fields(self)[2:-1]} | {
+        about = {name: getattr(self, name) for name in _DESCRIBED} | {
+            "kinds": {branch.kind: build_of(branch.kind) for branch in plan.design.branches},
             "job": self.job.model_dump(),
             "settings": plan.settings.model_dump(),
             "design": _DESIGN.dump_python(plan.design, mode="json"),
@@ -86,15 +91,25 @@ class PlannedJob:
         arrays = {"edges": plan.edges, "roles": plan.folds.roles}
         if self.detection:
             arrays |= {_DETECTION + k: v for k, v in self.detection.to_arrays().items()}
+        for number, setting in enumerate(self.settings):
+            arrays |= {_SETTING.format(number) + k: v for k, v in setting.to_arrays().items()}
         return plan.table.columns | arrays | {"about": np.array(json.dumps(about).encode())}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PlannedJob":
         columns: dict[str, Any] = dict(arrays)
         about = json.loads(columns.pop("about").item())
-        if own := [key for key in columns if key.startswith(_DETECTION)]:
-            stored = {key.removeprefix(_DETECTION): columns.pop(key) for key in own}
+        _require_kinds(about.pop("kinds"))
+
+        def taken(prefix: str) -> Arrays:
+            own = [key for key in columns if key.startswith(prefix)]
+            return {key.removeprefix(prefix): columns.pop(key) for key in own}
+
+        if stored := taken(_DETECTION):
             about["detection"] = DetectionPlan.from_arrays(stored)
+        swept: list[PlannedJob] = []
+        while stored := taken(_SETTING.format(len(swept))):
+            swept.append(cls.from_arrays(stored))
         edges, folds = columns.pop("edges"), CrossValidation(columns.pop("roles"))
         settings, design = (
             Settings(**about.pop("settings")),
@@ -103,11 +118,24 @@ class PlannedJob:
         plan = Plan(
             settings, design, tuple(about.pop("labels")), ClipTable(**columns), edges, folds
         )
-        return cls(Job(**about.pop("job")), plan, **about)
+        return cls(Job(**about.pop("job")), plan, settings=swept, **about)
 
     def piece(self, cache: Cache) -> Piece:
         """Where the plan is stored. Its name begins as do those whose features it can use."""
         return Piece(cache, _prefix(self.plan.design.conditioner) + fingerprint(self.to_arrays()))
+
+
+def _require_kinds(builds: Mapping[str, str]) -> None:
+    """Raise unless this process has the job's own code for each of its kinds of branch."""
+    for kind, build in builds.items():
+        with suppress(InputError):
+            if build_of(kind) == build:
+                continue
+        raise RunError(
+            f"A worker lacks the kind of branch {kind!r}, or has another version of it. Install "
+            f"everywhere one package that gives it as an entry point of `{ENTRY_POINTS}`, restart "
+            "the workers, and run the same command again."
+        )
 
 
 def _prefix(conditioner: Conditioner) -> str:
@@ -123,22 +151,32 @@ def prepare(job: Job, folder: Folder, client: Client, monitor: Monitor) -> tuple
     with dask.annotate(priority=URGENT), large_graphs():
         if job.synthetic:
             _make_synthetic_audio(job.synthetic, detects, folder / run.AUDIO, client, monitor)
-        clips = read_source(source) if job.synthetic else job.rows() if detects else job.clips()
+        given = job.model_copy(update={"source": source})
+        clips = given.rows() if detects else given.clips()
         preflight.check_audio(client, clips[0].path)
         is_synthetic = is_folder(source) and Folder(source).exists(_MADE_FROM)
+        jobs, plans = [each.job for each in job.grid()], list[PlannedJob]()
         if detects:
-            planned = _plan_detection(job, clips, is_synthetic, partial(_map, client, monitor))
+            once = cache(partial(_map, client, monitor))  # settings survey the same audio
+            for each in jobs:
+                plans.append(
+                    _plan_detection(each, clips, is_synthetic, lambda f, x: once(f, (*x,)))
+                )
         else:
-            surveyed = _survey(job, clips, client, monitor)
-            planned = _plan(job, *surveyed, is_synthetic, partial(_earlier_blocks, caches))
-    for message in planned.messages:
+            surveyed = _survey(max(jobs, key=lambda each: each.folds), clips, client, monitor)
+            earlier = partial(_earlier_blocks, caches, plans)
+            for each in jobs:
+                plans.append(_plan(each, *surveyed, is_synthetic, earlier))
+    planned = replace(plans[0], job=job, settings=plans) if job.sweep else plans[0]
+    for message in dict.fromkeys(message for each in plans for message in each.messages):
         logger.warning(message)
-    features, rest = _storage_bytes(planned.plan)
+    sizes = [_storage_bytes(each.plan) for each in plans]
+    features, rest = max(size[0] for size in sizes), sum(size[1] for size in sizes)
     logger.info(
         f"Storage: about {decimal(features + rest)} in the cache"
         + (
             f", and {decimal(features)} of features in the run's folder."
-            if job.keep_features
+            if job.keep_features and not job.sweep
             else "."
         )
     )
@@ -204,7 +242,10 @@ def _plan(
     labels = trained_labels(clips)
     table, notes, caveats = assign_folds(clips, facts, labels, job.folds, job.seed)
     settings = Settings(**{key: getattr(job, key) for key in Settings.model_fields})
-    plan = make_plan(settings, table, facts, labels, job.sample_rate, earlier)
+    most = job.clips_per_label
+    plan = make_plan(settings, table, facts, labels, job.sample_rate, earlier, clips_per_label=most)
+    if most and (fewest := int(training_counts(plan).min())) < most:
+        notes.append(f"`clips_per_label` is {most:,}, but a label has only {fewest:,} to train on.")
     rate, filled_rate = plan.design.sample_rate, plan.design.conditioner.filled_rate
     traits: dict[str, Any] = {
         "Lossy compression": [each.lossy for each in facts],
@@ -242,12 +283,12 @@ def _plan_detection(
     excerpts, plan, facts, notes, caveats = plan_detection(
         settings, rows, Surveyor(on_cluster), *options
     )
-    rate = excerpts.design.sample_rate
+    rate, table = excerpts.design.sample_rate, excerpts.table
     kinds = dict(zip(plan.stretches.path.tolist(), map(_format, facts), strict=True))
     return PlannedJob(
-        job.filled_in(rate, typical_seconds(excerpts.table)).model_copy(
-            update={"sample_rate": rate, "collar": plan.settings.collar}
-        ),
+        job.filled_in(
+            rate, float(np.median((table.frames / table.sample_rate)[table.trains]))
+        ).model_copy(update={"sample_rate": rate, "collar": plan.settings.collar}),
         excerpts,
         dict(sorted(Counter(kinds.values()).items())),
         notes,
@@ -261,12 +302,24 @@ def _format(facts: Facts) -> str:
     return f"{facts.sample_rate} Hz, {facts.channels} ch{', lossy' * facts.lossy}"
 
 
-def _earlier_blocks(caches: Sequence[Cache], conditioner: Conditioner) -> Iterator[Blocks]:
-    for cache in caches:
+def training_counts(plan: Plan) -> np.ndarray:
+    """(test folds, labels): the clips that are trained on, copies apart."""
+    trained = (plan.originals(plan.folds.training(fit)) for fit in plan.folds.test_fits)
+    return np.array([np.bincount(plan.table.label[t], minlength=len(plan.labels)) for t in trained])
+
+
+def _earlier_blocks(
+    caches: Sequence[Cache], settings: Sequence[PlannedJob], conditioner: Conditioner
+) -> Iterator[Blocks]:
+    """The blocks whose features a sweep's earlier settings make, or else a cache holds."""
+    if plans := [each.plan for each in settings if each.plan.design.conditioner == conditioner]:
+        yield from ((plan.table.digest, plan.edges) for plan in plans)
+        return
+    for store in caches:
         with suppress(OSError):  # one that cannot be read will not be used
-            for name in cache.names(_prefix(conditioner)):
+            for name in store.names(_prefix(conditioner)):
                 with suppress(LostPieceError):
-                    arrays = cache.load(name, ["digest", "edges"])
+                    arrays = store.load(name, ["digest", "edges"])
                     yield arrays["digest"], arrays["edges"]
 
 

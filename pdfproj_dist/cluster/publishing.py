@@ -1,7 +1,7 @@
 """A job's last steps, which write the two Zarr stores, the model and the report."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,15 @@ from pdfproj_dist import __version__
 from pdfproj_dist.cluster.planning import PlannedJob
 from pdfproj_dist.data.table import NOT_TESTED
 from pdfproj_dist.errors import taken_over
+from pdfproj_dist.heads.metrics import count_errors, group_errors
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.model.design import Design
 from pdfproj_dist.model.files import model_files
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.features import FeatureStore
 from pdfproj_dist.storage.pieces import Piece
+from pdfproj_dist.storage.replacing import Files
 from pdfproj_dist.storage.schema import ZARR_FORMAT, build_dataset, store_files
 from pdfproj_dist.storage.status import read_status
 from pdfproj_dist.workflow.blocks import BLOCK_SAMPLES, Rows
@@ -108,45 +111,63 @@ def seal_features(to: Destination, log_j: Sequence[Rows], after: Sequence[Piece]
     to.features.seal(build_dataset(values, attributes))
 
 
+def figures_of(planned: PlannedJob, results: Evaluation | Slabs) -> dict[str, Any]:
+    """The held-out figures of a classifier, or from slabs alone those of a one-class model."""
+    plan = planned.plan
+    if isinstance(results, Evaluation):
+        return summarise(plan, results, bool(planned.caveats))
+    tested = plan.table.take(tested_rows(plan))
+    verdicts = results.read("unknown"), tested.fault != "", tested.group
+    return (
+        summarise_inspection(plan, results)
+        | count_errors(*verdicts)
+        | {"groups": group_errors(*verdicts)}
+    )
+
+
+def summary_of(planned: PlannedJob, figures: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's summary.json, with these figures amid what every kind of job says of itself."""
+    return {
+        "pdfproj_format": run.RUN_FORMAT,
+        "version": __version__,
+        "name": planned.job.name,
+        "sources": planned.job.sources,
+        "preset": planned.job.preset,
+        "synthetic": planned.is_synthetic,
+        "optimistic": bool(planned.caveats),
+        **figures,
+        **({"sweep": planned.sweep} if planned.sweep else {}),
+        "formats": planned.formats,
+        "notes": planned.messages,
+    }
+
+
 def publish(to: Destination, results: Evaluation | Slabs, model: Trained) -> None:
     """Write the cube in the source's order, a slab at a time, and then all else."""
     import xarray as xr
 
     from pdfproj_dist.reporting import inspection, report  # only this worker needs to plot
 
-    planned, plan = to.job, to.job.plan
-    design, rows = plan.design, tested_rows(plan)
+    plan, summary = to.job.plan, summary_of(to.job, figures_of(to.job, results))
+    design, rows, labels = plan.design, tested_rows(plan), np.array(plan.labels)
     order = np.argsort(plan.table.position[rows])
-    labels, tested = (
-        np.array(plan.labels),
-        results if isinstance(results, Slabs) else results.tested,
-    )
     if isinstance(results, Slabs):  # of a one-class model
-        figures, report_files = summarise_inspection(plan, tested), inspection.report_files
+        tested, report_files = results, inspection.report_files
         values: dict[str, Any] = {
             key: tested.read(key, order) for key in ("familiarity", "unknown")
         }
         values["predicted"] = np.where(values["unknown"], REJECTED, labels[0])
     else:
-        figures, report_files = summarise(plan, results, bool(planned.caveats)), report.report_files
-        values = {"predicted": labels[tested.read(f"predicted.{figures['headline']}", order)]}
-    summary = {
-        "pdfproj_format": run.RUN_FORMAT,
-        "version": __version__,
-        "name": planned.job.name,
-        "preset": planned.job.preset,
-        "synthetic": planned.is_synthetic,
-        "optimistic": bool(planned.caveats),
-        **figures,
-        "formats": planned.formats,
-        "notes": planned.messages,
-    }
+        tested, report_files = results.tested, report.report_files
+        names = [each["name"] for each in summary["comparisons"]]
+        found = labels[np.column_stack([tested.read(f"predicted.{n}", order) for n in names])]
+        values = {"predicted": found[:, names.index(summary["headline"])]}
+        values |= {"predicted_by": found, "classifier": names}
     values |= {
         "log_j": tested.read("log_j", order),
         "label": plan.labels,
         **_clip_values(plan, rows[order]),
-        **branch_values([view.name for view in design.views], [v.branch for v in design.views]),
-        "form": [view.form for view in design.views],
+        **view_values(design),
     }
     attributes = {key: summary[key] for key in ("name", "synthetic", "sample_rate", "annealing")}
     attributes |= {k: list(v) for k in ("weights", "priors") if (v := getattr(design.rule, k))}
@@ -161,15 +182,26 @@ def publish(to: Destination, results: Evaluation | Slabs, model: Trained) -> Non
                 name: cube[name].variable.load() for name in cube.coords if name not in cube.dims
             }
             pages = report_files(cube.assign_coords(small), summary)
-        files: dict[str, Any] = {
-            **pages,
-            run.JOB: planned.job.as_toml().encode(),
-            run.SUMMARY: run.summary_file(summary),
-            **{f"{run.MODEL}/{k}": v for k, v in model_files(model.load(plan)).items()},
-            **{f"{run.CUBE}/{k}": v for k, v in stored.items()},
-        }
-        to.confirm()
-        run.publish(to.folder, files)
+        publish_results(to, summary, model_files(model.load(plan)), stored, pages)
+
+
+def publish_results(
+    to: Destination, summary: Mapping[str, Any], model: Files, cube: Files, others: Files
+) -> None:
+    """Put a job's files in place. Those of `model` and `cube` are named within their folders."""
+    files: dict[str, Any] = {
+        run.JOB: to.job.job.as_toml().encode(),
+        run.SUMMARY: run.summary_file(summary),
+        **{f"{run.MODEL}/{name}": content for name, content in model.items()},
+        **{f"{run.CUBE}/{name}": content for name, content in cube.items()},
+        **others,
+    }
+    if "sweep" in summary:
+        from pdfproj_dist.reporting.sweep import sweep_files
+
+        files |= sweep_files(summary)
+    to.confirm()
+    run.publish(to.folder, files)
 
 
 def _clip_values(plan: Plan, rows: np.ndarray) -> dict[str, Any]:
@@ -180,9 +212,16 @@ def _clip_values(plan: Plan, rows: np.ndarray) -> dict[str, Any]:
         "start": table.start,
         "end": table.end,
         "truth": np.where(table.fault == "", np.array(plan.labels)[table.label], table.fault),
+        "group": table.group,
         "fold": np.where(table.fold == NOT_TESTED, "train", table.fold).tolist(),
         "n_samples": plan.n_samples[rows],
     }
+
+
+def view_values(design: Design) -> dict[str, Any]:
+    """The cube's coordinates along `branch`."""
+    names, branches = [view.name for view in design.views], [view.branch for view in design.views]
+    return branch_values(names, branches) | {"form": [view.form for view in design.views]}
 
 
 def branch_values(names: Sequence[str], branches: Sequence[Branch]) -> dict[str, Any]:

@@ -26,14 +26,14 @@ from pdfproj_dist.storage import run
 from pdfproj_dist.storage.lock import FolderBusyError
 from pdfproj_dist.storage.status import Progress, Status, read_status
 from pdfproj_dist.tracking.store import check_tracking, database_of, resolve_tracking_uri
-from pdfproj_dist.workflow.job import Job, load_job
+from pdfproj_dist.workflow.job import Job, Sources, load_job
 from pdfproj_dist.workflow.warmup import ensure_compiled
 
 _POLL_SECONDS = 0.2
 
 
 def run_job(
-    source: str | os.PathLike | Job,
+    source: Sources | Job,
     out: str | os.PathLike | None = None,
     *,
     client: Client | None = None,
@@ -48,7 +48,8 @@ def run_job(
     Parameters
     ----------
     source
-        A job file, a manifest, or a folder with one subfolder for each label.
+        A job file, a manifest, or a folder with one subfolder for each label. In a list, later
+        sources correct the first.
     out
         The run's folder or URL; runs/NAME by default.
     client, scheduler, workers
@@ -86,7 +87,7 @@ def run_job(
 
 
 def submit_job(
-    source: str | os.PathLike | Job,
+    source: Sources | Job,
     out: str | os.PathLike | None = None,
     *,
     client: Client | None = None,
@@ -131,7 +132,7 @@ def submit_job(
 
 
 def _job_and_folder(
-    source: str | os.PathLike | Job, out: str | os.PathLike | None, settings: dict[str, Any]
+    source: Sources | Job, out: str | os.PathLike | None, settings: dict[str, Any]
 ) -> tuple[Job, Folder]:
     job = source if isinstance(source, Job) else load_job(source, **settings)
     folder = run.folder_at(out or os.path.join(run.DEFAULT_PARENT, job.name))

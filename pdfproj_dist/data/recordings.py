@@ -72,7 +72,8 @@ def annotated_spans(rows: Iterable[Clip], headers: Mapping[str, Header]) -> list
         own.sort(key=times)
         whole = 0.0, headers[path].frames / headers[path].sample_rate
         middles = np.array([sum(times(row)) / 2 for row in own])
-        for start, end in _merged(times(row) for row in own if row.label == CHECKED) or [whole]:
+        checked = merged_spans(times(row) for row in own if row.label == CHECKED)
+        for start, end in checked or [whole]:
             inside = [own[i] for i in np.flatnonzero((start <= middles) & (middles < end))]
             shared: dict[str, Any] = {}
             for key in ("group", "fold", "split"):
@@ -94,7 +95,8 @@ def annotated_spans(rows: Iterable[Clip], headers: Mapping[str, Header]) -> list
     return result
 
 
-def _merged(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+def merged_spans(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Spans in order of time, with those that overlap made one."""
     merged: list[tuple[float, float]] = []
     for start, end in spans:
         if merged and start < merged[-1][1]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from pdfproj_dist.data.corrections import real_location
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads import mixture
-from pdfproj_dist.heads.metrics import count_errors
+from pdfproj_dist.heads.metrics import count_errors, paired_test
 from pdfproj_dist.heads.mixture import ANNEALING_GRID, LEAST_L, MOST_L, PAPER_ANNEALING
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.folder import Folder
@@ -24,11 +26,18 @@ if TYPE_CHECKING:
 
 Subset = str | Sequence[str] | None
 Shares = Mapping[str, float] | ArrayLike | None
+Labels = str | xr.DataArray | xr.Dataset
 _DIMS = VARIABLES["log_likelihood"].dims
 
 
 def open_cube(run_or_store: str | os.PathLike) -> xr.Dataset:
-    """The cube in a run's folder or a store, at a path or URL, with its `pdfproj` accessor."""
+    """Open a run's cube, with its `pdfproj` accessor.
+
+    Parameters
+    ----------
+    run_or_store
+        A finished run's folder, or its cube.zarr, at a path or URL.
+    """
     store = Folder(locations.absolute(os.fspath(run_or_store)))
     with locations.reading(store.location):
         if store.exists(f"{run.CUBE}/.zmetadata"):
@@ -52,7 +61,10 @@ class Scored(NamedTuple):
 
 @xr.register_dataset_accessor("pdfproj")
 class CubeAccessor:
-    """On a cube cut down to some labels, errors count those labels' clips."""
+    """Tries mixtures and compares classifiers on a cube, or on any `sel` or `isel` of it.
+
+    On a cube cut down to some labels, errors count those labels' clips.
+    """
 
     def __init__(self, cube: xr.Dataset) -> None:
         if "log_likelihood" not in cube:
@@ -74,27 +86,47 @@ class CubeAccessor:
         weights: Shares = None,
         priors: Shares = None,
     ) -> xr.DataArray:
-        """The log of what eq. 6 maximises, by clip and label. `annealing=None` gives eq. 4.
+        """The log of what eq. 6 maximises, by clip and label.
 
-        `subset` names branches. `weights` are by branch, or by label and branch, and `priors` by
-        label; either may be a mapping, in which what is left out gets 0.
+        Parameters
+        ----------
+        subset
+            The names of the branches to mix; all by default.
+        annealing
+            The l of eq. 6. None gives eq. 4.
+        weights
+            By branch, or by label and branch; flat by default. What a mapping leaves out gets 0.
+        priors
+            By label, in the same way; equal by default.
         """
         _check_annealing(annealing)
         cube = self._only(subset)
         likelihood, n_samples = _likelihoods(cube)
         alpha, shares = _shares(cube, weights, "weights"), _shares(cube, priors, "priors")
         scores = mixture.Mixture(annealing, alpha, shares).scores(likelihood, n_samples)
-        coords = {name: c for name, c in cube.coords.items() if "branch" not in c.dims}
+        coords = {name: c for name, c in cube.coords.items() if set(c.dims) <= set(_DIMS[:2])}
         return xr.DataArray(scores, coords, _DIMS[:2], "mixture")
 
     def predict(self, subset: Subset = None, **options: Any) -> xr.DataArray:
-        """Each clip's label under `mixture`, which takes the same arguments."""
+        """Each clip's label under `mixture`.
+
+        Parameters
+        ----------
+        subset, options
+            As for `mixture`.
+        """
         scores = self.mixture(subset, **options)
         labels = scores.label.values[scores.values.argmax(axis=1)]
         return xr.DataArray(labels, scores.truth.coords, "clip", "predicted")
 
     def error(self, subset: Subset = None, **options: Any) -> float:
-        """The fraction of clips that `predict` gets wrong."""
+        """The fraction of clips that `predict` gets wrong.
+
+        Parameters
+        ----------
+        subset, options
+            As for `mixture`.
+        """
         cube = self._judged()
         predicted = cube.pdfproj.predict(subset, **options)
         return count_errors(predicted.values, cube.truth.values)["error_rate"]
@@ -106,18 +138,30 @@ class CubeAccessor:
         grid: Sequence[float] = ANNEALING_GRID,
         weights: Shares = None,
     ) -> xr.DataArray:
-        """The error at each l."""
+        """The error at each l.
+
+        Parameters
+        ----------
+        subset, weights
+            As for `mixture`.
+        grid
+            The values of l.
+        """
         _check_annealing(*grid)
         alpha = _shares(self._only(subset), weights, "weights")
         rates = mixture.error_curve(*self.scored(subset), grid, alpha)
         return xr.DataArray(rates, {"annealing": list(grid)}, name="error_rate")
 
     def confusion(self, predicted: xr.DataArray | None = None) -> xr.DataArray:
-        """Clips by `truth` and `predicted`: the headline classifier's labels, unless given."""
+        """Count the clips by `truth` and `predicted`.
+
+        Parameters
+        ----------
+        predicted
+            Labels, as `predict` gives them; the headline classifier's by default.
+        """
         if predicted is None:
-            predicted = self._cube.predicted
-            if predicted.ndim > 1 or not all(predicted.fillna("").values):  # `where` broadcasts
-                raise _incomplete("predicted")
+            _check_whole(predicted := self._cube.predicted)
         truth, found = np.atleast_1d(predicted.truth.values, predicted.values)
         labels = list(dict.fromkeys([*self._cube.label.values, *truth, *found]))
         counts = np.zeros((len(labels), len(labels)), np.int64)
@@ -134,7 +178,13 @@ class CubeAccessor:
         return xr.Dataset(variables, self._cube.branch.coords)
 
     def search(self, annealing: float = PAPER_ANNEALING) -> dict[str, Any]:
-        """The `subset` that errs least. Its error is optimistic: these same clips chose it."""
+        """The `subset` that errs least. Its error is optimistic: these same clips chose it.
+
+        Parameters
+        ----------
+        annealing
+            The l of eq. 6.
+        """
         from pdfproj_dist.heads.search import search_subset  # imports Numba
 
         _check_annealing(annealing)
@@ -144,8 +194,84 @@ class CubeAccessor:
         subset = self._cube.branch.values[found].tolist()
         return {"subset": subset, **count_errors(scores.argmax(axis=1), truth), "optimistic": True}
 
+    def labels_of(self, classifier: str) -> xr.DataArray:
+        """Each clip's held-out label from one of the compared classifiers.
+
+        Parameters
+        ----------
+        classifier
+            A name along `classifier`, such as "svm".
+        """
+        if "classifier" not in self._cube.dims:
+            raise InputError(
+                "This cube holds no choice of classifiers. Only a job of several labels compares "
+                "them, and an earlier release's must be run again."
+            )
+        _check_names(self._cube, "classifier", [classifier])
+        return self._cube.predicted_by.sel(classifier=classifier, drop=True)
+
+    def compare(self, first: Labels, second: Labels | None = None) -> dict[str, Any]:
+        """Test whether two classifiers err equally often, on the clips that both have labelled.
+
+        The test is paired and exact, and takes each group as one observation.
+
+        Parameters
+        ----------
+        first, second
+            Each is a name along `classifier`, labels such as `predict` gives, or a cube, which
+            stands for its headline. One alone is the second, and this cube is the first.
+
+        Returns
+        -------
+        dict
+            `clips` and `groups` count what is compared, and `left_out` each side's other clips.
+            `error_rates` are both sides', and `only_wrong` counts the clips that each alone gets
+            wrong. `difference` is the second's rate less the first's, with its 95% `interval`
+            and two-sided `p_value`.
+        """
+        sides = [
+            self._outcomes(x) for x in ((self._cube, first) if second is None else (first, second))
+        ]
+        both = sides[0].merge(sides[1], on=["path", "start", "end", "truth", "repeat"])
+        if both.empty:
+            raise InputError(
+                "The two sides share no clip with the same path, span and label. Compare runs "
+                "that test the same audio."
+            )
+        groups = both.group_x if both.group_x.ne("").any() else both.group_y
+        found = paired_test(both.wrong_x.to_numpy(), both.wrong_y.to_numpy(), groups.to_numpy())
+        return found | {"left_out": [len(each) - len(both) for each in sides]}
+
+    def _outcomes(self, given: Labels) -> pd.DataFrame:
+        """Each clip's identity and group, and whether these labels get it wrong."""
+        cube = CubeAccessor(given)._cube if isinstance(given, xr.Dataset) else self._cube
+        if cube.attrs.get("task") == "detect":
+            raise InputError(
+                "A detector's cube lacks the events that it missed, so detectors cannot be paired. "
+                "Score each on the same recordings with `pdfproj evaluate`."
+            )
+        if isinstance(given, str):
+            given = self.labels_of(given)
+        labels = cube.predicted if isinstance(given, xr.Dataset) else given
+        if not (isinstance(labels, xr.DataArray) and "truth" in labels.coords):
+            raise InputError(
+                "Give a classifier's name, a cube, or labels with a cube's coordinates."
+            )
+        _check_whole(labels)
+        truth, found = np.atleast_1d(labels.truth.values, labels.values)
+        wrong = found != truth
+        if "unknown" in cube:  # a one-class model is right to reject a fault of any label
+            wrong = (found == cube.label.item()) != (truth == cube.label.item())
+        keys = {k: np.atleast_1d(labels[k].values) for k in ("path", "start", "end", "truth")}
+        table = pd.DataFrame(keys | {"path": [*map(cache(real_location), keys["path"].tolist())]})
+        return table.assign(
+            repeat=table.groupby([*keys], dropna=False).cumcount(),
+            group=labels["group"].values if "group" in labels.coords else "",
+            wrong=wrong,
+        )
+
     def plot_branches(self) -> "Figure":
-        """The paper's Figure 2."""
+        """The paper's Figure 2: each branch's error and total likelihood."""
         from pdfproj_dist.reporting.figures import branch_figure
 
         found = self.branches()
@@ -153,7 +279,13 @@ class CubeAccessor:
         return branch_figure(names, found.error_rate, found.total_likelihood, self._is_synthetic)
 
     def plot_curves(self, subsets: Mapping[str, Subset] | None = None) -> "Figure":
-        """The paper's Figure 3, with a curve for each titled subset."""
+        """The paper's Figure 3: the error against l.
+
+        Parameters
+        ----------
+        subsets
+            Each curve's subset, by its title; one of all branches by default.
+        """
         from pdfproj_dist.reporting.figures import curve_figure
 
         subsets = subsets or {"All branches": None}
@@ -163,7 +295,13 @@ class CubeAccessor:
         return curve_figure(ANNEALING_GRID, curves, self._is_synthetic)
 
     def scored(self, subset: Subset = None) -> Scored:
-        """Checked arrays, for calling the functions of `pdfproj_dist.heads` directly."""
+        """Checked arrays, for calling the functions of `pdfproj_dist.heads` directly.
+
+        Parameters
+        ----------
+        subset
+            As for `mixture`.
+        """
         cube = self._judged().pdfproj._only(subset)
         return Scored(*_likelihoods(cube), _positions(cube.truth.values, cube.label.values))
 
@@ -214,6 +352,11 @@ def _incomplete(variable: str) -> InputError:
         f"The cube's `{variable}` has missing values. If a chunk was deleted, run the job again "
         "to restore it. If `where` masked them, select with `sel` or `isel` instead."
     )
+
+
+def _check_whole(predicted: xr.DataArray) -> None:
+    if predicted.ndim > 1 or not all(np.ravel(predicted.fillna(""))):  # `where` broadcasts
+        raise _incomplete("predicted")
 
 
 def _check_annealing(*values: float | None) -> None:

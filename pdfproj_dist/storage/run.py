@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
@@ -19,6 +19,7 @@ from pdfproj_dist.storage.lock import LOCK, locked
 
 logger = logging.getLogger("pdfproj")
 
+Kind = Literal["run", "scan"]
 RUN_FORMAT = 1
 DEFAULT_PARENT = "runs"
 
@@ -27,7 +28,9 @@ JOB = "job.toml"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 REVIEW = "review.html"
-EVENTS = "events.csv"  # detection jobs only
+EVENTS = "events.csv"  # detection jobs and scans only
+PREDICTIONS, FILES, WORK = "predictions.csv", "files.csv", "work"  # scans only
+SWEEP, SWEEP_TABLE = "sweep.html", "sweep.csv"  # sweeps only
 STATUS = "status.json"
 CANCEL = "cancel"
 AUDIO = "audio"  # synthetic jobs only
@@ -40,26 +43,27 @@ REPLACED = "replaced"  # earlier results, in subfolders numbered from 1
 _OWN_FILES = {
     CUBE: r"\w+",
     MODEL: r"model\.json|arrays\.npz",
-    FIGURES: r"(branches|error_against_l|calibration|confusion|precision_recall|roc)\.svg"
+    FIGURES: r"(branches|error_against_l|calibration|confusion|precision_recall|roc|sweep)\.svg"
     r"|confusion\.json",
 }
-_RESULTS = (JOB, SUMMARY, REPORT, REVIEW, EVENTS, *_OWN_FILES)
+_RESULTS = (JOB, SUMMARY, REPORT, REVIEW, EVENTS, SWEEP, SWEEP_TABLE, *_OWN_FILES)
+_SCAN_TABLES = {EVENTS, PREDICTIONS, FILES}
 _SEALS = (f"{CUBE}/.zgroup", f"{CUBE}/.zmetadata", f"{MODEL}/model.json", SUMMARY)
 
 
 @contextmanager
-def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
+def claimed(folder: Folder, kind: Kind = "run") -> Iterator[Callable[[], None]]:
     """Lock the folder for one run, and finish any replacement that was cut short.
 
     Yields as `locked` does. A run that never starts leaves no folder behind.
     """
-    _check_usable(folder)
+    _check_usable(folder, kind)
     absent = folder.absent_folders()
     try:
         with locked(folder) as confirm:
             is_new = _identity(folder) is None
             try:
-                run_id(folder)
+                run_id(folder, kind)
                 _settle(folder)
                 earlier = replaced_results(folder)
                 yield confirm
@@ -67,7 +71,7 @@ def claimed(folder: Folder) -> Iterator[Callable[[], None]]:
                 with suppress(Exception):
                     confirm()  # or else these files are another run's
                     if is_new and not folder.exists(STATUS):
-                        folder.remove([AUDIO, IDENTITY, *filter(_is_lock, folder.names())])
+                        folder.remove([AUDIO, WORK, IDENTITY, *filter(_is_lock, folder.names())])
                 raise
             with suppress(Exception):  # the results are stored, and the next run tries again
                 confirm()
@@ -90,7 +94,7 @@ def _is_lock(name: str) -> bool:
     return re.fullmatch(rf"{re.escape(LOCK)}(-\d+.*)?", name) is not None
 
 
-def _check_usable(folder: Folder) -> None:
+def _check_usable(folder: Folder, kind: Kind) -> None:
     """Refuse a folder that holds anything but a run which this release can continue."""
     if "::" in folder.location:  # a cache would hide other machines' writes, and the lock
         raise InputError(
@@ -106,7 +110,13 @@ def _check_usable(folder: Folder) -> None:
             f"{folder.location}: holds something other than a run ({min(names)}), and is left "
             "as it is. Give a new or empty folder with --out."
         )
-    written = (*_RESULTS, FEATURES, AUDIO, REPLACED, STATUS, *folder.staged())
+    if (identity := _identity(folder)) and (held := identity.get("kind", "run")) != kind:
+        raise InputError(
+            f"{folder.location}: holds a {held}, which a {kind} may not replace. Give a new or "
+            "empty folder with --out."
+        )
+    own_parts = (WORK, *_SCAN_TABLES) if kind == "scan" else (FEATURES, AUDIO)
+    written = (*_RESULTS, *own_parts, REPLACED, STATUS, *folder.staged())
     if links := [name for name in written if folder.is_local and os.path.islink(folder.path(name))]:
         raise InputError(
             f"{folder.location}/{links[0]}: is a symbolic link, and a run would overwrite what it "
@@ -121,10 +131,10 @@ def _check_usable(folder: Folder) -> None:
         raise InputError(*foreign)
 
 
-def run_id(folder: Folder) -> str:
+def run_id(folder: Folder, kind: Kind = "run") -> str:
     """Return the id that stays with the folder when it is moved, creating it if need be."""
     if (identity := _identity(folder)) is None:
-        identity = {"pdfproj_format": RUN_FORMAT, "id": uuid.uuid4().hex}
+        identity = {"pdfproj_format": RUN_FORMAT, "id": uuid.uuid4().hex, "kind": kind}
         folder.write(IDENTITY, json.dumps(identity).encode(), durable=True)
     return identity["id"]
 
@@ -155,6 +165,18 @@ def publish(folder: Folder, files: replacing.Files) -> None:
         _keep_earlier(folder, files)
     if EVENTS not in files and folder.exists(f"{FIGURES}/precision_recall.svg"):
         folder.remove([EVENTS])  # a detector's, and now in the copy
+    if SWEEP not in files and folder.exists(f"{FIGURES}/sweep.svg"):
+        folder.remove([SWEEP, SWEEP_TABLE])  # an earlier sweep's, and now in the copy
+    replacing.replace(folder, files, _SEALS)
+
+
+def publish_scan(folder: Folder, files: replacing.Files, only_adds: bool) -> None:
+    """Put a scan's results in place. Unless they only add to the earlier ones, those are kept."""
+    tables = _SCAN_TABLES.intersection(folder.names())
+    old = _result_files(folder) | {name: partial(folder.read, name) for name in tables}
+    if old and not only_adds:
+        _copy_aside(folder, old)
+    folder.remove(tables - files.keys())
     replacing.replace(folder, files, _SEALS)
 
 
@@ -173,6 +195,11 @@ def _keep_earlier(folder: Folder, new: replacing.Files) -> None:
     old, last = _result_files(folder), _copies(folder)[-1:]
     if not old or any(_are_same(old, each) for each in (new, *map(_result_files, last))):
         return
+    _copy_aside(folder, old)
+
+
+def _copy_aside(folder: Folder, old: replacing.Files) -> None:
+    last = _copies(folder)[-1:]
     number = int(locations.base_name(last[0].location)) + 1 if last else 1
     copy = folder / REPLACED / str(number)
     seals = [seal for seal in _SEALS if seal in old] or [min(old)]
@@ -180,8 +207,8 @@ def _keep_earlier(folder: Folder, new: replacing.Files) -> None:
     replacing.settle(copy, seals)  # removes what a killed attempt had staged
 
 
-def _result_files(folder: Folder) -> replacing.Files:
-    files = set(folder.names()) & {JOB, SUMMARY, REPORT, REVIEW}
+def _result_files(folder: Folder) -> dict[str, replacing.Content]:
+    files = set(folder.names()) & {JOB, SUMMARY, REPORT, REVIEW, SWEEP, SWEEP_TABLE}
     files |= {f"{part}/{file}" for part in _OWN_FILES for file in (folder / part).files()}
     return {file: partial(folder.read, file) for file in files if not replacing.is_hidden(file)}
 

@@ -13,6 +13,7 @@ from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.tracking.process import WriterProcess
 
 IDENTITY = "pdfproj.identity"  # the tag by which a job finds its run again
+HEADLINE = "_headline/"  # MLflow lists metrics by name, and this comes before any letter
 _SQLITE = "sqlite:///"
 _DEFAULT_DATABASE = "runs/mlflow.db"
 _ARTIFACTS = "pdfproj-artifacts"

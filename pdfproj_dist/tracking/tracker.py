@@ -16,14 +16,16 @@ import numpy as np
 from pdfproj_dist import __version__
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.io.folder import Folder
+from pdfproj_dist.model.settings import PRESETS
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage import run
 from pdfproj_dist.tracking import store
 from pdfproj_dist.tracking.detection import detection_points, figure_points
 from pdfproj_dist.tracking.process import WriterProcess
+from pdfproj_dist.workflow.job import SWEPT_KEYS, Job
 
 _LONGEST_NAME = 230  # MLflow's columns hold 250 characters, and a name may gain a suffix
-_LONGEST_PARAMETER = 6000
+_LONGEST_PARAMETER, _LONGEST_CHOICE = 6000, 20
 _TABLES = json.dumps([{"path": f"{run.FIGURES}/confusion.json", "type": "table"}])
 Point = tuple[str, float, int]  # a metric's key, value and step
 
@@ -108,26 +110,27 @@ class Tracker:
         with self._step() as scratch:
             folder, summary = self._folder, run.read_summary(self._folder)
             detects = summary.get("task") == "detect"
-            for branch in summary.get("branches", ()):
+            parameters = parameters_of(self._job)
+            for setting in summary.get("sweep", ()):
+                own, figures = parameters_of(setting["job"]), setting["figures"]
+                parameters = own if setting["best"] else parameters
+                tags = _result_tags(figures | {"optimistic": setting["optimistic"]})
+                name, points = setting["name"][:_LONGEST_NAME], _points(figures)
+                self._writer.call("log_setting", name, own, points, tags)
+            for branch in () if "sweep" in summary else summary.get("branches", ()):
                 self._writer.call("finish_branch", branch["name"], _branch_points(branch))
-            for fold in summary.get("by_fold", ()):
+            for fold in () if "sweep" in summary else summary.get("by_fold", ()):
                 self._writer.call("finish_branch", _fold_name(fold["fold"]), figure_points(fold))
-            figures = [f"{run.FIGURES}/{name}" for name in (folder / run.FIGURES).names()]
-            names = filter(
-                folder.exists, (run.JOB, run.SUMMARY, run.REPORT, *[run.EVENTS] * detects, *figures)
-            )
+            pages = run.REPORT, run.REVIEW, run.SWEEP, run.SWEEP_TABLE, *[run.EVENTS] * detects
+            plots = [f"{run.FIGURES}/{name}" for name in (folder / run.FIGURES).names()]
+            names = filter(folder.exists, (run.JOB, run.SUMMARY, *pages, *plots))
             files = _download(folder, names, scratch / "artifacts")
             model = _download(folder / run.MODEL, (folder / run.MODEL).names(), scratch / run.MODEL)
-            tags = self._name_tags(summary["synthetic"])
-            if not detects:
+            tags = self._name_tags(summary["synthetic"]) | _result_tags(summary)
+            if f"{run.FIGURES}/confusion.json" in plots:
                 tags["mlflow.loggedArtifacts"] = _TABLES
-            if summary.get("optimistic"):
-                tags["optimistic"] = "true"
-            by_task = {"detect": detection_points, "one-class": _inspection_points}
-            points = by_task.get(summary.get("task", ""), _job_points)(summary)
-            self._writer.call(
-                "finish", [*points], tags, files, model, "detector" if detects else "classifier"
-            )
+            kind = "detector" if detects else "classifier"
+            self._writer.call("finish", _points(summary), tags, files, model, kind, parameters)
         self._release()
 
     def end(self, status: Literal["FAILED", "KILLED"]) -> None:
@@ -154,7 +157,7 @@ class Tracker:
         return ids
 
     def _name_tags(self, is_synthetic: bool) -> dict[str, str]:
-        name = self._job["name"][:_LONGEST_NAME]
+        name = run_name(self._job)
         if is_synthetic and "synthetic" not in name:
             name += " (synthetic)"
         return {"mlflow.runName": name, "synthetic": str(is_synthetic).lower()}
@@ -180,6 +183,56 @@ class Tracker:
         if self._writer:
             self._writer.close()
         self._writer = None
+
+
+def run_name(job: Mapping[str, Any]) -> str:
+    """A job's name, and the settings that tell it from other runs on the same sounds."""
+    return ", ".join([job["name"], *_choices(job)])[:_LONGEST_NAME]
+
+
+def _choices(job: Mapping[str, Any]) -> list[str]:
+    """The settings in which a job departs from the default one, such as `hmm.states=4`."""
+    if "sweep" in job:
+        return [f"sweep of {' and '.join(job['sweep'])}"]
+    if (preset := PRESETS.get(job.get("preset", ""))) is None:  # as in a scan
+        return []
+    usual = Job(name="usual", source="").model_dump() | preset._asdict()
+    usual["hmm"], usual["decision"]["method"] = preset.hmm.model_dump(), preset.method
+    usual_text, given = parameters_of(usual), parameters_of(job)
+    # The audio decides a preset's branches, so only their kinds and forms can be compared.
+    rows = [each.model_dump() for each in preset.branches(32_000, 1)], job.get("branches", ())
+    usual_forms, forms = ([(row["kind"], row["form"]) for row in each] for each in rows)
+    changed = [key for key in SWEPT_KEYS if key in given and given[key] != usual_text.get(key)]
+    return [
+        *(
+            f"{key}={given[key]}" if len(given[key]) <= _LONGEST_CHOICE else f"own {key}"
+            for key in changed
+            if key not in ("branches", "sample_rate")
+        ),
+        *[f"branches={len(forms)}"] * (forms != usual_forms),
+        *[f"corrections={len(job.get('corrections', ()))}"] * ("corrections" in job),
+    ]
+
+
+def _result_tags(summary: Mapping[str, Any]) -> dict[str, str]:
+    """The run's description, which is the headline in words, and its mark of optimism."""
+    if summary.get("task") == "detect":
+        text = f"F1 {summary['f1']:.3f} on {summary['marked']:,} held-out events."
+    else:
+        text = "Error {:.2%} on {:,} held-out clips (95% interval {:.2%} to {:.2%}).".format(
+            summary["error_rate"], summary["clips"], *summary["interval"]
+        )
+    if summary.get("optimistic"):
+        return {"mlflow.note.content": f"{text} That is optimistic.", "optimistic": "true"}
+    return {"mlflow.note.content": text}
+
+
+def _points(summary: Mapping[str, Any]) -> list[Point]:
+    """A job's metrics, with its headline once more under a key that comes first."""
+    by_task = {"detect": detection_points, "one-class": _inspection_points}
+    points = [*by_task.get(summary.get("task", ""), _job_points)(summary)]
+    headline = ("f1", "error_rate", "error_rate_low", "error_rate_high")
+    return [*((store.HEADLINE + key, y, 0) for key, y, _ in points if key in headline), *points]
 
 
 def _fold_name(fold: str) -> str:

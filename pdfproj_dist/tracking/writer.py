@@ -24,7 +24,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.provenance import PACKAGE
 from pdfproj_dist.storage.lock import locked
-from pdfproj_dist.tracking.store import IDENTITY, LocalStore, database_of
+from pdfproj_dist.tracking.store import HEADLINE, IDENTITY, LocalStore, database_of
 
 _PARENT, _BRANCH = "mlflow.parentRunId", "pdfproj.branch"
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
@@ -76,22 +76,33 @@ class Writer:
             model.add_flavor("pdfproj_hmms", **flavor).save(os.path.join(files, "MLmodel"))
             return files
 
-        self._log_model(child, name, "HMMs", save)
+        self._log_model(child, self._model(child, name, "HMMs", parameters), save)
 
     def log_detector(self, name: str, files: str) -> None:
-        self._log_model(
-            self._child(name), "fold-detector", "detector", partial(_save_classifier, files)
-        )
+        model = self._model(child := self._child(name), "fold-detector", "detector", {})
+        self._log_model(child, model, partial(_save_classifier, files))
+
+    def log_setting(self, name: str, parameters: dict, points: Points, tags: dict) -> None:
+        self._log(child := self._child(name), points, parameters, tags)
+        self._client.set_terminated(child.info.run_id)
 
     def finish_branch(self, name: str, points: Points) -> None:
         self._log(child := self._child(name), points)
         self._client.set_terminated(child.info.run_id)
 
-    def finish(self, points: Points, tags: dict, files: str, model_files: str, kind: str) -> None:
+    def finish(
+        self, points: Points, tags: dict, files: str, model_files: str, kind: str, parameters: dict
+    ) -> None:
+        """`parameters` are the model's."""
         self._upload(self._client.log_artifacts, self._parent.info.run_id, files)
-        self._log(self._parent, points, tags=tags)
-        save = partial(_save_classifier, model_files)
-        self._log_model(self._parent, kind, kind, save)
+        model = self._model(self._parent, kind, kind, parameters)
+        self._log(self._parent, points, tags=tags, model=model.model_id)
+        self._log_model(self._parent, model, partial(_save_classifier, model_files))
+        self._client.set_terminated(self._parent.info.run_id)
+
+    def finish_scan(self, points: Points, files: str) -> None:
+        self._upload(self._client.log_artifacts, self._parent.info.run_id, files)
+        self._log(self._parent, points)
         self._client.set_terminated(self._parent.info.run_id)
 
     def end(self, status: str) -> None:
@@ -139,24 +150,39 @@ class Writer:
         return self._children[name]
 
     def _log(
-        self, to: Run, points: Points = (), parameters: Mapping = {}, tags: Mapping = {}
+        self,
+        to: Run,
+        points: Points = (),
+        parameters: Mapping = {},
+        tags: Mapping = {},
+        model: str | None = None,
     ) -> None:
-        """Add what the run lacks. The store drops a point that it has, given the same time."""
+        """Add what the run lacks. The store drops a point that it has, given the same time.
+
+        A `model` shares the headline's metrics, which are those in no other folder.
+        """
         time, known = to.info.start_time, to.data
         self._client.log_batch(
             to.info.run_id,
-            [Metric(key, y, time, step) for key, y, step in points if key not in known.metrics],
+            [
+                Metric(key, y, time, step, None if "/" in key.removeprefix(HEADLINE) else model)
+                for key, y, step in points
+                if key not in known.metrics
+            ],
             [Param(key, value) for key, value in parameters.items() if key not in known.params],
             [RunTag(key, value) for key, value in tags.items()],
             synchronous=True,
         )
 
-    def _log_model(self, to: Run, name: str, kind: str, save: Callable[[Model], str]) -> None:
+    def _model(self, of: Run, name: str, kind: str, parameters: dict) -> LoggedModel:
+        """Create a run's model, unless an earlier attempt has."""
+        return self._models.get(of.info.run_id) or self._client.create_logged_model(
+            of.info.experiment_id, name, of.info.run_id, params=parameters, model_type=kind
+        )
+
+    def _log_model(self, to: Run, model: LoggedModel, save: Callable[[Model], str]) -> None:
         """Log the folder that `save` writes, unless an earlier attempt has."""
         client, run_id = self._client, to.info.run_id
-        model = self._models.get(run_id) or client.create_logged_model(
-            to.info.experiment_id, name, run_id, model_type=kind
-        )
         if model.status == "READY":
             return
         files = save(Model(run_id=run_id, model_id=model.model_id))

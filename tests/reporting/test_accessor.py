@@ -121,3 +121,40 @@ def test_the_guide_runs(examples, copy_results, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(examples("cube.md"), {})
     assert (tmp_path / "figure3.png").exists()
+
+
+def test_a_comparison_pairs_clips_in_any_order_and_by_their_groups(cube):
+    cube = cube.assign(predicted=cube.truth.variable)
+    other = cube.copy(deep=True)
+    other.predicted[:12] = "?"
+    other = other.isel(clip=np.arange(30)[::-1])
+    found = cube.pdfproj.compare(other)
+    assert (found["clips"], found["left_out"], found["only_wrong"]) == (30, [6, 0], [0, 12])
+    assert (found["difference"], found["p_value"]) == pytest.approx((0.4, 2 / 2**12))
+    grouped = cube.assign_coords(group=("clip", (np.arange(36) // 4).astype(str)))
+    found = grouped.pdfproj.compare(other.drop_vars("group"), grouped)  # as an old cube is
+    assert (found["groups"], found["difference"], found["p_value"]) == pytest.approx(
+        (8, -0.4, 0.25)
+    )
+
+
+def test_a_comparison_takes_names_and_labels(cube):
+    found = cube.pdfproj.compare("flat_mixture", cube.pdfproj.predict())
+    assert (found["only_wrong"], found["p_value"]) == ([0, 0], 1)
+    for other, message in (
+        ("svn", "Choose from: .*'svm'"),
+        (cube.assign_coords(path=cube.path + "x"), "share no clip"),
+        (cube.assign_attrs(task="detect"), "pdfproj evaluate"),
+        (cube.predicted.values, "coordinates"),
+    ):
+        with pytest.raises(InputError, match=message):
+            cube.pdfproj.compare(other)
+
+
+def test_a_one_class_model_is_right_to_reject_any_fault(cube):
+    good = cube.label.values[0]
+    passed = cube.isel(label=[0]).assign(
+        predicted=xr.full_like(cube.predicted, good), unknown=False
+    )
+    sorting = passed.assign(predicted=passed.predicted.where(cube.truth == good, "(unknown)"))
+    assert passed.pdfproj.compare(sorting)["error_rates"] == [0.75, 0]

@@ -27,7 +27,8 @@ from pdfproj_dist.cli import main
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.reporting import serving
 from pdfproj_dist.tracking.store import check_tracking, page_url, resolve_tracking_uri
-from pdfproj_dist.tracking.tracker import Tracker, parameters_of
+from pdfproj_dist.tracking.tracker import Tracker, parameters_of, run_name
+from pdfproj_dist.workflow.job import Job
 
 LABELS = ["<b>", "犬", "=1+1", "007"]
 BRANCHES = 2
@@ -181,6 +182,11 @@ def test_the_log_holds_the_results(logged, tmp_path):
     assert parent.data.tags["optimistic"] == "true"
     assert parent.data.params["hmm.states"].isdigit()
     assert parent.data.metrics["error_rate_high"] == summary["interval"][1]
+    assert min(parent.data.metrics) == "_headline/error_rate"
+    assert f"{summary['error_rate']:.2%}" in parent.data.tags["mlflow.note.content"]
+    model = logged.client.get_logged_model(logged.classifier().model_id)
+    assert model.params == parent.data.params
+    assert {each.key: each.value for each in model.metrics}["errors"] == summary["errors"]
     assert "comparison/best_optimistic/error_rate" in parent.data.metrics
     assert "error_against_l/searched_subset_optimistic" in parent.data.metrics
     _, children, models = logged.contents()
@@ -196,6 +202,21 @@ def test_the_log_holds_the_results(logged, tmp_path):
     assert sorted(each.name for each in hmms.glob("*.npz")) == ["final.npz", "set-0.npz"]
     with np.load(hmms / "final.npz") as arrays:
         assert arrays["start"].tolist() == np.eye(4).tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ({}, "drums"),
+        ({"preset": "paper"}, "drums, preset=paper"),
+        ({"hmm": {"states": 4, "steps": 4}, "folds": 5}, "drums, folds=5, hmm.states=4"),
+        ({"branches": [{"kind": "ar", "segment": 96, "size": 8}]}, "drums, branches=1"),
+        ({"decision": {"priors": {"x" * 30: 1.0}}}, "drums, own decision.priors"),
+    ],
+)
+def test_a_runs_name_says_how_it_departs_from_the_default(settings, name):
+    job = Job(name="drums", source="drums", **settings).filled_in(8000, 0.1)
+    assert run_name(job.model_dump(mode="json", exclude_none=True)) == name
 
 
 def test_the_archive_shares_no_file_with_the_run(logged):
