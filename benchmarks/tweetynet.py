@@ -5,6 +5,8 @@ pdfproj. For each of three checkpoints it prints a line of JSON: the CPU time th
 for, its speed, and the events that it finds in the manifest's test recordings.
 
     python tweetynet.py MANIFEST FFT_SIZE HOP STEPS
+
+Given a recording and no steps, it labels that with untrained weights, which take the same time.
 """
 
 import csv
@@ -60,8 +62,23 @@ def runs(classes: np.ndarray, shortest: float) -> list[tuple[int, int, int]]:
     return found
 
 
+def frame_classes(network: TweetyNet, frames: torch.Tensor) -> np.ndarray:
+    padded = nn.functional.pad(frames, (0, 0, 0, -len(frames) % WINDOW))
+    batches = padded.unflatten(0, (-1, WINDOW)).split(BATCH)
+    classes = torch.cat([network(each).argmax(dim=2).ravel() for each in batches])
+    return classes[: len(frames)].numpy()
+
+
+def label_recording(recording: Path, size: int, hop: int) -> None:
+    frames, _ = spectrogram(recording, size, hop)
+    with torch.inference_mode():
+        classes = frame_classes(
+            TweetyNet(frames.shape[1], 12), (frames - frames.mean()) / frames.std()
+        )
+    print(len(runs(classes, 1)))
+
+
 def main(manifest: Path, size: int, hop: int, steps: int) -> None:
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     marks: dict[str, dict[str, list]] = {"train": defaultdict(list), "test": defaultdict(list)}
     for row in csv.DictReader(manifest.read_text(encoding="utf-8").splitlines()):
@@ -86,10 +103,7 @@ def main(manifest: Path, size: int, hop: int, steps: int) -> None:
 
     def detect(path: str) -> tuple[list[tuple], float]:
         frames, rate = spectrogram(manifest.parent / path, size, hop)
-        padded = nn.functional.pad((frames - mean) / spread, (0, 0, 0, -len(frames) % WINDOW))
-        batches = padded.unflatten(0, (-1, WINDOW)).split(BATCH)
-        classes = torch.cat([network(each).argmax(dim=2).ravel() for each in batches])
-        found = runs(classes[: len(frames)].numpy(), shortest * rate)
+        found = runs(frame_classes(network, (frames - mean) / spread), shortest * rate)
         return [(path, a / rate, b / rate, labels[c]) for a, b, c in found], len(frames) / rate
 
     for step in range(1, steps + 1):
@@ -110,4 +124,5 @@ def main(manifest: Path, size: int, hop: int, steps: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    torch.set_num_threads(1)
+    (main if len(sys.argv) > 4 else label_recording)(Path(sys.argv[1]), *map(int, sys.argv[2:]))

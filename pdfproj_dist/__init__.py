@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pdfproj_dist.cluster.running import run_job, submit_job
+    from pdfproj_dist.cluster.scanning import run_scan, submit_scan
     from pdfproj_dist.errors import InputError, RunError
     from pdfproj_dist.estimator import MixtureClassifier, load_model
     from pdfproj_dist.event_detector import EventDetector
@@ -24,7 +25,9 @@ __all__ = [
     "load_model",
     "open_cube",
     "run_job",
+    "run_scan",
     "submit_job",
+    "submit_scan",
 ]
 
 # Imported on first use, so that a command pays only for the libraries that it needs.
@@ -39,7 +42,9 @@ _HOMES = {
     "load_model": "estimator",
     "open_cube": "reporting.accessor",
     "run_job": "cluster.running",
+    "run_scan": "cluster.scanning",
     "submit_job": "cluster.running",
+    "submit_scan": "cluster.scanning",
 }
 
 

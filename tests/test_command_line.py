@@ -76,7 +76,7 @@ def test_the_wrong_kind_of_path_is_named(pdfproj, run, finished_run, tmp_path):
     shutil.copy(finished_run / "run.json", tmp_path)
     assert "is a file" in pdfproj("predict", finished_run / "model/model.json", "a.wav")[2]
     assert "no model yet" in pdfproj("predict", tmp_path, "a.wav")[2]
-    assert "is a manifest" in pdfproj("predict", finished_run, "clips.csv")[2]
+    assert "clips.csv: not found" in pdfproj("predict", finished_run, "clips.csv")[2]
     (tmp_path / "run.json").unlink()
     assert "give its job.toml" in run(finished_run)[2]
 

@@ -8,46 +8,58 @@ from pdfproj_dist.cli.output import (
     print_json,
     print_table,
 )
+from pdfproj_dist.cli.scans import ScanOptions, scan
 from pdfproj_dist.errors import InputError
 
 
-def predict(model: str, audio: list[str], /, *, explain: bool = False, json: bool = False) -> None:
+def predict(
+    model: str,
+    sources: list[str],
+    /,
+    *,
+    explain: bool = False,
+    json: bool = False,
+    options: ScanOptions | None = None,
+) -> None:
     """Label audio files. A bad one is named, and does not stop the rest.
 
     Parameters
     ----------
     model
         A model's folder, or its run's.
-    audio
-        Audio files, or folders of them.
+    sources
+        Audio files, folders of them, or manifests, at paths or URLs.
     explain
         Say when and in which band a clip departs most from its label, and name the nearest
         training clip.
     json
         Print a list of objects in place of the table.
     """
-    from pdfproj_dist.data.clips import Clip
-    from pdfproj_dist.data.sources import find_audio
-    from pdfproj_dist.model.batch import describe_verdicts, judge_readable
+    (options := options or ScanOptions()).check(explain=explain, json=json)
+    if options.out:
+        return scan("predict", model, sources, options, None)
+    from pdfproj_dist.model.scanning import predict_parts
+    from pdfproj_dist.workflow.scans import list_clips
 
-    paths, trained = find_audio(audio), ready_model(model)
-    verdicts, problems = judge_readable(trained, [Clip(path, "") for path in paths])
-    if not (good := [path for index, path in enumerate(paths) if index not in problems]):
-        raise InputError(*problems.values())
-    described = zip(good, describe_verdicts(trained, verdicts), strict=True)
-    results = [{"path": path, **verdict} for path, verdict in described]
+    clips, unlisted = list_clips("predict", sources, options.columns, options.audio)
+    found = predict_parts(trained := ready_model(model), clips)
+    problems = [cause for _, cause in unlisted] + [each.problem for each in found if each.problem]
+    results = [r for clip, each in zip(clips, found, strict=True) for r in each.records(clip)]
+    if not results:
+        raise InputError(*problems)
     if explain:
         from pdfproj_dist.io.decoding import decode
         from pdfproj_dist.model import explanation
 
         for each in results:
-            each["explanation"] = explanation.explain(trained, decode(each["path"]))._asdict()
+            sound = decode(each["path"], each.get("start"), each.get("end"))
+            each["explanation"] = explanation.explain(trained, sound)._asdict()
     if json:
         print_json(results)
     else:
         rows = (
             [
-                r["path"],
+                r["path"] + (f" from {r['start']:g} s" if "start" in r else ""),
                 str(r["label"]),
                 f"{r['probability']:.3f}",
                 "unknown" * r["unknown"],
@@ -59,7 +71,8 @@ def predict(model: str, audio: list[str], /, *, explain: bool = False, json: boo
             ["File", "Label", "Probability", "", *["Departs most", "Nearest"] * explain], rows
         )
     if problems:
-        raise InputError(*problems.values())
+        raise InputError(*problems)
+    return None
 
 
 def _reasons(found: dict | None) -> list[str]:

@@ -2,14 +2,18 @@
 
 import json
 import os
+import shlex
+import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=1, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
+def print_json(value: Any, indent: int | None = 1) -> None:
+    print(json.dumps(value, indent=indent, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -69,15 +73,39 @@ def print_detection(result: Mapping[str, Any]) -> None:
     print(f"\nCollar {result['collar']:g} s. Threshold {result['threshold']:g}.")
 
 
+def print_submitted(out: str) -> None:
+    print(out)
+    print(f"Submitted. Follow it with: pdfproj status {shlex.quote(out)}", file=sys.stderr)
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
 @contextmanager
-def progress_bars() -> Iterator[Callable[[Mapping[str, tuple[int, int]]], None]]:
-    """A bar for each stage on a terminal; elsewhere, a line for each quarter of the job."""
+def terminated_like_ctrl_c() -> Iterator[None]:
+    """Batch systems stop a job with SIGTERM, which would otherwise leave no trace."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
+def progress_bars(timed: bool = False) -> Iterator[Callable[[Mapping[str, tuple[int, int]]], None]]:
+    """A bar for each stage on a terminal; elsewhere, a line for each quarter of the job.
+
+    A `timed` job's tasks are alike, so its lines, one for each twentieth, give the time left.
+    """
     from rich.console import Console
     from rich.progress import Progress, TaskID
 
-    console = Console(stderr=True)
+    from pdfproj_dist.storage.status import time_left
+
+    console, lines = Console(stderr=True), 20 if timed else 4
     bars: dict[str, TaskID] = {}
-    quarters: set[int] = set()
+    shown: dict[int, float] = {}  # when each line was printed
 
     def show(progress: Mapping[str, tuple[int, int]]) -> None:
         for stage, (done, total) in progress.items():
@@ -85,9 +113,11 @@ def progress_bars() -> Iterator[Callable[[Mapping[str, tuple[int, int]]], None]]
                 bars[stage] = display.add_task(stage, total=total)
             display.update(bars[stage], completed=done)
         done, total = map(sum, zip(*progress.values(), strict=True))
-        if not console.is_terminal and 4 * done // total not in quarters:
-            quarters.add(4 * done // total)
-            print(", ".join(f"{s} {d}/{t}" for s, (d, t) in progress.items()), file=sys.stderr)
+        if not console.is_terminal and lines * done // total not in shown:
+            shown[lines * done // total] = time.monotonic()
+            left = timed and time_left(min(shown.values()), done, total)
+            counts = [f"{s} {d}/{t}" for s, (d, t) in progress.items()]
+            print(*counts, *[f"{clock(left)} remaining"] if left else [], sep=", ", file=sys.stderr)
 
     with Progress(
         console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter, validators
 
 from pdfproj_dist.cli.jobs import JobOptions
-from pdfproj_dist.cli.output import print_json, print_table, short_location
+from pdfproj_dist.cli.output import clock, print_json, print_submitted, print_table, short_location
 from pdfproj_dist.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ def submit(source: str, /, *corrections: str, options: JobOptions | None = None)
         tracking_uri=options.tracking_uri,
         **options.settings(),
     )
-    print(out)
-    print(f"Submitted. Follow it with: pdfproj status {shlex.quote(out)}", file=sys.stderr)
+    print_submitted(out)
 
 
 def status(out: str | None = None, /, *, json: bool = False) -> None:
@@ -122,6 +121,7 @@ def _print_status(location: str, status: "Status") -> None:
         "State": status.state,
         "Stage": status.state != "finished" and status.stage,
         "Tasks": ", ".join(stages),
+        "Remaining": status.state == "running" and status.remaining and clock(status.remaining),
         "Started": f"{_time(status.started)} on {status.host}",
         "Updated": _time(status.heartbeat),
         "MLflow": status.mlflow,

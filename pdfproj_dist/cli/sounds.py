@@ -1,18 +1,29 @@
 """The commands that find sounds in a recording, and that make them."""
 
 import hashlib
+import io
 import re
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from pdfproj_dist.cli.models import ready_model
-from pdfproj_dist.cli.output import print_json, print_table
+from pdfproj_dist.cli.output import print_json, print_table, printable, short_location
+from pdfproj_dist.cli.scans import ScanOptions, scan
 from pdfproj_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from pdfproj_dist.data.event_tables import Record
+
+_PIPE = "-"
+_HEADER = ["Start", "End", "Label", "Probability", ""]
 
 
 def detect(
     model: str,
-    recording: str,
+    sources: list[str],
     /,
     *,
     json: bool = False,
@@ -20,17 +31,19 @@ def detect(
     audacity: bool = False,
     raven: bool = False,
     threshold: float | None = None,
+    options: ScanOptions | None = None,
 ) -> None:
-    """Find and label the events in a long recording.
+    """Find and label the events in recordings. A bad one is named, and does not stop the rest.
 
     Parameters
     ----------
     model
         A model's folder, or its run's.
-    recording
-        An audio file of any length.
+    sources
+        Audio files of any length, folders of them, or manifests, at paths or URLs. Or `-`, to
+        listen to WAV on standard input and print each event at once.
     json
-        Print a list of objects in place of the table.
+        Print a list of objects in place of the table; for `-`, one object on each line.
     csv
         Print a manifest of comma-separated values.
     audacity
@@ -41,36 +54,105 @@ def detect(
         Keep the events of at least this probability. A detector's default gave its best held-out
         F1; a model of cut clips keeps every event.
     """
-    from pdfproj_dist.data import event_tables
-    from pdfproj_dist.io import locations
-    from pdfproj_dist.io.decoding import CutShortError, read_header
-    from pdfproj_dist.model.detection import Event, detect_in_file
-
-    if json + csv + audacity + raven > 1:
+    options = options or ScanOptions()
+    forms = {"json": json, "csv": csv, "audacity": audacity, "raven": raven}
+    if sum(forms.values()) > 1:
         raise InputError("Give only one of --json, --csv, --audacity and --raven.")
-    events: list[Event] = []
-    unfinished = None
-    try:
-        events.extend(detect_in_file(ready_model(model), recording, threshold))
-    except CutShortError as error:  # what the file holds is still worth printing
-        unfinished = error
-    records = [{"path": locations.absolute(recording), **event._asdict()} for event in events]
-    if json:
-        print_json(records)
-    elif csv:
-        event_tables.write_manifest(sys.stdout, records, for_terminal=True)
-    elif audacity:
-        sys.stdout.writelines(f"{line}\n" for line in event_tables.audacity_lines(records))
-    elif raven:
-        print(*event_tables.raven_lines(records, read_header(recording).sample_rate), sep="\n")
+    options.check(**forms)
+    form = next((name for name, is_chosen in forms.items() if is_chosen), "table")
+    if _PIPE in sources:
+        if len(sources) > 1 or options != ScanOptions():
+            raise InputError("`-` is one live stream. Give it with no other audio, and no --out.")
+        _listen(model, form, threshold)
+    elif options.out:
+        scan("detect", model, sources, options, threshold)
     else:
-        rows = (
-            [f"{start:.3f}", f"{end:.3f}", str(label), f"{probability:.3f}", "unknown" * unknown]
-            for start, end, label, probability, unknown in events
+        _detect_in_files(model, sources, options, form, threshold)
+
+
+def _detect_in_files(
+    model: str, sources: list[str], options: ScanOptions, form: str, threshold: float | None
+) -> None:
+    from pdfproj_dist.io import locations
+    from pdfproj_dist.io.decoding import read_header
+    from pdfproj_dist.model.detection import threshold_of
+    from pdfproj_dist.model.scanning import detect_in_part
+    from pdfproj_dist.workflow.scans import list_clips
+
+    paths = [locations.absolute(each) for each in sources]
+    parts, unlisted = list_clips("detect", paths, options.columns, options.audio)
+    if form == "audacity" and len(parts) > 1:
+        raise InputError(
+            "An Audacity track is of one recording. Give one, or use --raven or --csv."
         )
-        print_table(["Start", "End", "Label", "Probability", ""], rows)
-    if unfinished:
-        raise unfinished
+    least = threshold_of(trained := ready_model(model), threshold)
+    records: list[Record] = []
+    recordings, problems = {}, [cause for _, cause in unlisted]
+    for part in parts:
+        found = detect_in_part(trained, part)
+        records += found.records(part, least)
+        problems += [found.problem] if found.problem else []
+        if found.seconds:
+            rate = read_header(part.path).sample_rate if form == "raven" else 0
+            recordings[part.path] = rate, found.seconds
+    if recordings and form == "json":
+        print_json(records)
+    elif recordings and form == "table":
+        more = ["time"] * any("time" in each for each in records) + ["path"] * (len(parts) > 1)
+        rows = ([*_cells(r), *(short_location(r.get(key, "")) for key in more)] for r in records)
+        print_table([*_HEADER, *map(str.title, more)], rows)
+    elif recordings:
+        _print_lines(form, records, recordings, any("time" in each for each in records))
+    if problems:
+        raise InputError(*problems)
+
+
+def _listen(model: str, form: str, threshold: float | None) -> None:
+    """Print a line for each event on standard input, as soon as it is decided."""
+    from pdfproj_dist.io.wav_stream import WavStream
+    from pdfproj_dist.model.detection import Listener
+
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("`-` reads WAV from a pipe, as in `arecord | pdfproj detect MODEL -`.")
+    trained = ready_model(model)
+    stream = WavStream(cast(io.BufferedIOBase, sys.stdin.buffer), "standard input")
+    events = Listener(trained, stream.sample_rate, threshold, "standard input").follow(stream)
+
+    def records() -> "Iterator[Record]":
+        sys.stdout.flush()  # a header
+        for event in events:
+            yield {"path": _PIPE, **event._asdict()}
+            sys.stdout.flush()
+
+    if form == "json":
+        for record in records():
+            print_json(record, indent=None)
+    elif form == "table":
+        labels = [printable(str(each)) for each in (*trained.labels, "Label")]
+        line = f"{{:<9}}  {{:<9}}  {{:<{max(map(len, labels))}}}  {{:<11}}  {{}}"
+        for cells in chain([_HEADER], map(_cells, records())):
+            print(line.format(*map(printable, cells)).rstrip())
+    else:
+        _print_lines(form, records(), {_PIPE: (stream.sample_rate, 0)}, timed=False)
+
+
+def _cells(event: "Record") -> list[str]:
+    start, end, probability = (f"{event[key]:.3f}" for key in ("start", "end", "probability"))
+    return [start, end, str(event["label"]), probability, "unknown" * event["unknown"]]
+
+
+def _print_lines(
+    form: str, records: "Iterable[Record]", recordings: dict[str, tuple[int, float]], timed: bool
+) -> None:
+    from pdfproj_dist.data import event_tables
+
+    if form == "csv":
+        columns = event_tables.SCAN_COLUMNS["detect"] if timed else event_tables.COLUMNS
+        event_tables.write_manifest(sys.stdout, records, for_terminal=True, columns=columns)
+    elif form == "audacity":
+        sys.stdout.writelines(f"{line}\n" for line in event_tables.audacity_lines(records))
+    else:
+        sys.stdout.writelines(f"{x}\n" for x in event_tables.raven_lines(records, recordings))
 
 
 def synth(model: str, /, *, label: str, out: Path, count: int = 1, seed: int = 0) -> None:

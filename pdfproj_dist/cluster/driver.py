@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from distributed import Client
@@ -36,7 +36,6 @@ Outcome = Literal["FAILED", "KILLED"]
 
 
 def drive(
-    planned: PlannedJob,
     address: JobAddress,
     client: Client,
     tracking_uri: str,
@@ -45,7 +44,7 @@ def drive(
     experiment: str | None = None,
 ) -> dict[str, Any]:
     """Run what is unfinished, and return the summary. The caller has claimed the folder."""
-    status, folder = monitor.status, Folder(address.folder)
+    planned, status, folder = address.load(), monitor.status, Folder(address.folder)
 
     def report(progress: Progress) -> None:
         unfinished = (stage for stage, (done, total) in progress.items() if done < total)
@@ -53,8 +52,7 @@ def drive(
         on_progress(progress)
 
     status.stage, status.progress = "planning", {}
-    log = _Log(planned, folder, tracking_uri, experiment, status)
-    try:
+    with _JobLog(planned, folder, tracking_uri, experiment, status) as log:
         executor = DaskExecutor(planned, address)
         unlogged = dict(executor.hmms)
         for attempt in reversed(range(_ATTEMPTS)):
@@ -65,16 +63,10 @@ def drive(
                 if not attempt:
                     raise
                 _discard_damaged(executor, client, monitor)
-        log.finish(executor.detectors)
+        log.add_folds(executor.detectors)
+        log.finish()
         with suppress(OSError):  # the results stand, and the next job trims the cache
             _tidy(executor, log_failed=bool(status.tracking_error))
-    except BaseException as error:
-        log.abandon(
-            "KILLED" if isinstance(error, JobCancelledError | KeyboardInterrupt) else "FAILED"
-        )
-        if isinstance(error, InputError):  # too late to be a refusal
-            raise RunError(" ".join(error.problems)) from error
-        raise
     return run.read_summary(folder) | {"out": folder.location, "mlflow": status.mlflow}
 
 
@@ -84,7 +76,7 @@ def _compute(
     monitor: Monitor,
     report: Callable[[Progress], None],
     unlogged: dict[View, list[Piece]],
-    log: "_Log",
+    log: "_JobLog",
 ) -> None:
     tasks, key_of = executor.graph(executor.resume(), sum(client.nthreads().values()))
     totals, done = Counter(key.partition("-")[0] for key in tasks), Counter[str]()
@@ -127,49 +119,39 @@ def _tidy(executor: DaskExecutor, log_failed: bool) -> None:
     cache.trim(bound(), executor.address.ticket, unwanted)
 
 
-class _Log:
+class Log:
     """A run's MLflow log, written on a thread of its own so that it overlaps the work.
 
-    The first failure ends the log and goes into `status`. It never ends the run.
+    The first failure ends the log and goes into `status`. It never ends the run. As a context, it
+    records how a run that raises has ended.
     """
 
-    def __init__(
-        self, planned: PlannedJob, folder: Folder, uri: str, experiment: str | None, status: Status
-    ) -> None:
-        self._plan, self._status = planned.plan, status
-        job, table = planned.job.model_dump(mode="json", exclude_none=True), planned.plan.table
-        table = table.take(np.lexsort((table.fold, table.digest, table.label)))
-        key = fingerprint((job, planned.plan.labels, table.digest, table.label, table.fold))
-        if plan := planned.detection:
-            key = fingerprint((key, plan.stretches.digest, plan.bounds, plan.roles, plan.marks))
-        self._tracker = Tracker(uri, folder, job, key, experiment)
+    def __init__(self, tracker: Tracker, status: Status) -> None:
+        self._tracker, self._status = tracker, status
         self._entries: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._outcome: Outcome | None = None
         self._written = threading.Event()
+
+    def __enter__(self) -> Self:
         threading.Thread(target=self._write, daemon=True).start()
+        return self
 
-    def add_branch(self, view: View, stacks: Sequence[Piece]) -> None:
-        plan, folds = self._plan, self._plan.folds
-        sets = {f"fold-{plan.fold_name(fit)}": folds.set_of(fit) for fit in folds.test_fits}
-        sets["final"] = folds.set_of(folds.final)
-        inner = sorted(set(range(len(stacks))) - set(sets.values()))
-        sets |= {f"inner-{number}": index for number, index in enumerate(inner, 1)}
-        named = {name: stacks[index] for name, index in sets.items()}
-        parameters, labels = {**vars(view.branch), "form": view.form}, list(map(str, plan.labels))
-        self._entries.put(partial(self._tracker.log_branch, view.name, parameters, named, labels))
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            return
+        # Skip what is still queued, and wait only briefly to record the outcome.
+        is_stopped = isinstance(error, JobCancelledError | KeyboardInterrupt)
+        self._outcome = "KILLED" if is_stopped else "FAILED"
+        self._entries.put(None)
+        self._written.wait(_PARTING_SECONDS)
+        if isinstance(error, InputError):  # too late to be a refusal
+            raise RunError(" ".join(error.problems)) from error
 
-    def finish(self, detectors: Mapping[str, Piece]) -> None:
-        for fold, files in detectors.items():
-            self._entries.put(partial(self._tracker.log_fold, fold, files))
+    def finish(self) -> None:
+        """Log the published results, and wait until all is written."""
         self._entries.put(self._tracker.finish)
         self._entries.put(None)
         self._written.wait()
-
-    def abandon(self, outcome: Outcome) -> None:
-        """Skip what is still queued, and wait only briefly to record the outcome."""
-        self._outcome = outcome
-        self._entries.put(None)
-        self._written.wait(_PARTING_SECONDS)
 
     def _write(self) -> None:
         try:
@@ -189,3 +171,32 @@ class _Log:
             )
         finally:
             self._written.set()
+
+
+class _JobLog(Log):
+    """Adds a training job's branches and folds."""
+
+    def __init__(
+        self, planned: PlannedJob, folder: Folder, uri: str, experiment: str | None, status: Status
+    ) -> None:
+        self._plan = planned.plan
+        job, table = planned.job.model_dump(mode="json", exclude_none=True), planned.plan.table
+        table = table.take(np.lexsort((table.fold, table.digest, table.label)))
+        key = fingerprint((job, planned.plan.labels, table.digest, table.label, table.fold))
+        if plan := planned.detection:
+            key = fingerprint((key, plan.stretches.digest, plan.bounds, plan.roles, plan.marks))
+        super().__init__(Tracker(uri, folder, job, key, experiment), status)
+
+    def add_branch(self, view: View, stacks: Sequence[Piece]) -> None:
+        plan, folds = self._plan, self._plan.folds
+        sets = {f"fold-{plan.fold_name(fit)}": folds.set_of(fit) for fit in folds.test_fits}
+        sets["final"] = folds.set_of(folds.final)
+        inner = sorted(set(range(len(stacks))) - set(sets.values()))
+        sets |= {f"inner-{number}": index for number, index in enumerate(inner, 1)}
+        named = {name: stacks[index] for name, index in sets.items()}
+        parameters, labels = {**vars(view.branch), "form": view.form}, list(map(str, plan.labels))
+        self._entries.put(partial(self._tracker.log_branch, view.name, parameters, named, labels))
+
+    def add_folds(self, detectors: Mapping[str, Piece]) -> None:
+        for fold, files in detectors.items():
+            self._entries.put(partial(self._tracker.log_fold, fold, files))

@@ -66,6 +66,15 @@ def check_workers(client: Client) -> None:
     )
 
 
+def check_build(build: str) -> None:
+    """Refuse a task of other code. Workers may join after `check_workers`."""
+    if build != BUILD:
+        raise RunError(
+            f"A worker has pdfproj_dist {BUILD}, and the job has {build}. "
+            "Install one version everywhere, and run the same command again."
+        )
+
+
 def _python(versions: Mapping[str, Any]) -> str:
     return ".".join(versions["host"]["python"].split(".")[:2])
 

@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
-from distributed import Future
+from distributed import Client, Future
 
 from pdfproj_dist.cluster.failures import RESUME, JobCancelledError, explain
 from pdfproj_dist.cluster.preflight import NO_WORKERS, has_workers
@@ -35,6 +36,14 @@ class Monitor:
         self.confirm_duty()
         if self.cancelled.is_set():
             raise JobCancelledError(f"The job was cancelled. {RESUME}")
+
+    def map(self, client: Client, function: Callable[[Any], list], items: Sequence) -> list:
+        """Apply on the cluster a function that gives a result for each of some items."""
+        size = min(500, len(items) // (4 * max(1, sum(client.nthreads().values()))) + 1)
+        blocks = (tuple(items[first : first + size]) for first in range(0, len(items), size))
+        # One at a time, so that no message to the scheduler grows with the job.
+        futures = [client.submit(function, block, pure=False) for block in blocks]
+        return [each for some in self.gather(futures) for each in some]
 
     def gather(self, futures: Sequence[Future]) -> list:
         """The futures' results, unless the job is stopped first."""

@@ -5,8 +5,9 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from distributed import Client, Reschedule, fire_and_forget, get_worker, worker_client
 from distributed.worker import WORKER_ANY_RUNNING
@@ -15,10 +16,10 @@ from pdfproj_dist.cluster import preflight
 from pdfproj_dist.cluster.clusters import connect
 from pdfproj_dist.cluster.driver import drive
 from pdfproj_dist.cluster.failures import JobCancelledError, explained
-from pdfproj_dist.cluster.graph import JobAddress, store_plan
+from pdfproj_dist.cluster.graph import store_plan
 from pdfproj_dist.cluster.local_cluster import local_cluster
 from pdfproj_dist.cluster.planning import URGENT, prepare
-from pdfproj_dist.cluster.progress import QUEUED, READING, monitored
+from pdfproj_dist.cluster.progress import QUEUED, READING, Monitor, monitored
 from pdfproj_dist.errors import InputError, taken_over
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.io.locations import is_url
@@ -30,6 +31,25 @@ from pdfproj_dist.workflow.job import Job, Sources, load_job
 from pdfproj_dist.workflow.warmup import ensure_compiled
 
 _POLL_SECONDS = 0.2
+# Takes a client, a tracking URI, a monitor, and optionally `on_progress` and `experiment`, and
+# returns the summary. It may travel to a worker, so it only says where its plan is stored.
+Driver = Callable[..., dict[str, Any]]
+
+
+class Request(Protocol):
+    """A job of any kind, before its folder is claimed."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def folder(self) -> Folder: ...
+
+    @property
+    def kind(self) -> run.Kind: ...
+
+    def prepare(self, client: Client, monitor: Monitor) -> Driver:
+        """Refuse the job, or store its plan."""
 
 
 def run_job(
@@ -62,28 +82,10 @@ def run_job(
     settings
         Top-level keys of the job file, such as `preset` and `folds`.
     """
-    _refuse_several_clusters(client=client, scheduler=scheduler, workers=workers)
-    job, folder = _job_and_folder(source, out, settings)
-    uri, status = (
-        resolve_tracking_uri(tracking_uri),
-        Status(job.name, uuid.uuid4().hex, stage=READING),
+    cluster: dict[str, Any] = {"client": client, "scheduler": scheduler, "workers": workers}
+    return run_in(
+        _Training(*_job_and_folder(source, out, settings)), tracking_uri, on_progress, **cluster
     )
-    with explained(folder), ExitStack() as stack:
-        if scheduler:
-            client = stack.enter_context(connect(scheduler))
-        confirm_lock = stack.enter_context(run.claimed(folder))
-        monitor = stack.enter_context(monitored(folder, status, confirm_lock))
-        check_tracking(uri)
-        is_local = not client
-        if client:
-            preflight.check_workers(client)
-        else:  # inside the claim, so that no worker outlives the lock
-            client = stack.enter_context(local_cluster(workers))
-        planned, cache = prepare(job, folder, client, monitor)
-        if is_local:
-            ensure_compiled()  # only now, so that no refusal waits for it
-        address = store_plan(planned, cache, folder, status.ticket)
-        return drive(planned, address, client, uri, monitor, on_progress)
 
 
 def submit_job(
@@ -106,29 +108,85 @@ def submit_job(
     tracking_uri
         An MLflow server; MLFLOW_TRACKING_URI here, or else on the workers.
     """
+    request = _Training(*_job_and_folder(source, out, settings))
+    return submit_in(request, tracking_uri, client=client, scheduler=scheduler)
+
+
+def run_in(
+    request: Request,
+    tracking_uri: str | None,
+    on_progress: Callable[[Progress], None],
+    *,
+    client: Client | None,
+    scheduler: str | None,
+    workers: int | None,
+) -> dict[str, Any]:
+    """Claim a request's folder, and drive its job from this process."""
+    _refuse_several_clusters(client=client, scheduler=scheduler, workers=workers)
+    folder, uri = request.folder, resolve_tracking_uri(tracking_uri)
+    status = Status(request.name, uuid.uuid4().hex, stage=READING)
+    with explained(folder), ExitStack() as stack:
+        if scheduler:
+            client = stack.enter_context(connect(scheduler))
+        confirm_lock = stack.enter_context(run.claimed(folder, request.kind))
+        monitor = stack.enter_context(monitored(folder, status, confirm_lock))
+        check_tracking(uri)
+        is_local = not client
+        if client:
+            preflight.check_workers(client)
+        else:  # inside the claim, so that no worker outlives the lock
+            client = stack.enter_context(local_cluster(workers))
+        driver = request.prepare(client, monitor)
+        if is_local:
+            ensure_compiled()  # only now, so that no refusal waits for it
+        return driver(client, uri, monitor, on_progress)
+
+
+def submit_in(
+    request: Request, tracking_uri: str | None, *, client: Client | None, scheduler: str | None
+) -> str:
+    """Claim a request's folder, and hand its job to a task on the cluster."""
     _refuse_several_clusters(client=client, scheduler=scheduler)
     if not (client or scheduler):
         raise InputError("A submitted job needs a running cluster. Give --scheduler ADDRESS.")
-    job, folder = _job_and_folder(source, out, settings)
-    status = Status(job.name, uuid.uuid4().hex, stage=READING)
+    folder, status = request.folder, Status(request.name, uuid.uuid4().hex, stage=READING)
     with explained(folder), connect(scheduler) if scheduler else nullcontext(client) as client:
         assert client is not None
-        with run.claimed(folder) as confirm, monitored(folder, status, confirm) as monitor:
+        with (
+            run.claimed(folder, request.kind) as confirm,
+            monitored(folder, status, confirm) as monitor,
+        ):
             preflight.check_workers(client)
             uri = _tracking_server(tracking_uri, client)
-            address = store_plan(*prepare(job, folder, client, monitor), folder, status.ticket)
+            driver = request.prepare(client, monitor)
             status.stage, status.progress, status.submitted = QUEUED, {}, True
-        task = partial(_drive_on_worker, address, uri, os.environ.get("MLFLOW_EXPERIMENT_NAME"))
+        experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        place = folder.location, request.kind, status.ticket
+        task = partial(_drive_on_worker, driver, *place, uri, experiment)
         fire_and_forget(
-            driver := client.submit(task, key=f"driver-{status.ticket}", priority=URGENT)
+            future := client.submit(task, key=f"driver-{status.ticket}", priority=URGENT)
         )
-        while (
-            read_status(folder) == status
-        ):  # until then, the driver's failure would leave no trace
-            if driver.done():
-                driver.result()
+        # Until the status changes, the driver's failure would leave no trace.
+        while read_status(folder) == status:
+            if future.done():
+                future.result()
             time.sleep(_POLL_SECONDS)
     return folder.location
+
+
+@dataclass(frozen=True)
+class _Training:
+    job: Job
+    folder: Folder
+    kind: run.Kind = "run"
+
+    @property
+    def name(self) -> str:
+        return self.job.name
+
+    def prepare(self, client: Client, monitor: Monitor) -> Driver:
+        planned, cache = prepare(self.job, self.folder, client, monitor)
+        return partial(drive, store_plan(planned, cache, self.folder, monitor.status.ticket))
 
 
 def _job_and_folder(
@@ -172,17 +230,24 @@ def _tracking_server(given: str | None, client: Client) -> str:
     return uri
 
 
-def _drive_on_worker(address: JobAddress, tracking_uri: str, experiment: str | None) -> None:
+def _drive_on_worker(
+    driver: Driver,
+    location: str,
+    kind: run.Kind,
+    ticket: str,
+    tracking_uri: str,
+    experiment: str | None,
+) -> None:
     """Drive a submitted job. If this worker is lost, Dask starts it again on another."""
-    worker, folder = get_worker(), Folder(address.folder)
+    worker, folder = get_worker(), Folder(location)
     with worker_client() as client, ExitStack() as stack:
         while True:
             # Dask may start this days later, or after the last driver has already ended the job.
-            queued = _own_status(folder, address.ticket)
+            queued = _own_status(folder, ticket)
             with suppress(FolderBusyError):  # the last driver's lock has yet to expire
-                confirm_lock = stack.enter_context(run.claimed(folder))
+                confirm_lock = stack.enter_context(run.claimed(folder, kind))
                 break
-        if _own_status(folder, address.ticket).state in ("finished", "cancelled"):
+        if _own_status(folder, ticket).state in ("finished", "cancelled"):
             return
 
         def confirm_duty() -> None:
@@ -190,10 +255,10 @@ def _drive_on_worker(address: JobAddress, tracking_uri: str, experiment: str | N
             if worker.status not in WORKER_ANY_RUNNING:
                 raise Reschedule  # any other exception, and Dask would start no successor
 
-        status = Status(queued.name, address.ticket, True, host=worker.address)
+        status = Status(queued.name, ticket, True, host=worker.address)
         # Dask would log a cancelled job as a failure.
         with suppress(JobCancelledError), monitored(folder, status, confirm_duty) as monitor:
-            drive(address.load(), address, client, tracking_uri, monitor, experiment=experiment)
+            driver(client, tracking_uri, monitor, experiment=experiment)
 
 
 def _own_status(folder: Folder, ticket: str) -> Status:

@@ -5,8 +5,14 @@ from collections.abc import Mapping, Sequence
 from pdfproj_dist.data import annotations
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.folders import Tree, no_audio, read_label_folders
-from pdfproj_dist.data.manifest import MANIFEST_EXTENSIONS, NoHeaderError, read_manifest
-from pdfproj_dist.data.names import merge_spellings, settle_splits
+from pdfproj_dist.data.manifest import (
+    MANIFEST_EXTENSIONS,
+    OTHER_NAMES,
+    NoHeaderError,
+    read_manifest,
+)
+from pdfproj_dist.data.names import merge_spellings, settle_splits, words
+from pdfproj_dist.data.tables import read_table
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 
@@ -67,25 +73,64 @@ def _read_file(path: str, named: Mapping[str, str], audio: str | None) -> list[C
     return annotations.read_annotation_file(path, named, audio)
 
 
-def find_audio(paths: Sequence[str]) -> list[str]:
-    """Each file as typed, and the audio below each folder, in the order given.
+def find_audio(
+    paths: Sequence[str],
+    columns: Mapping[str, str] | None = None,
+    audio: str | None = None,
+    spans: bool = True,
+) -> tuple[list[Clip], list[tuple[str, str]]]:
+    """Unlabelled clips in the order given; and each path that may hide some, with the cause.
 
     A file that is missing or is not audio is left for decoding to report.
+
+    Parameters
+    ----------
+    paths
+        Files, which are kept as typed; folders; and manifests, which need no labels.
+    columns, audio
+        As for `read_source`.
+    spans
+        Whether a manifest's `start` and `end` are read.
     """
-    files: list[str] = []
-    problems: list[str] = []
+    clips: list[Clip] = []
+    problems: list[tuple[str, str]] = []
+    manifests = {path for path in paths if locations.extension(path) in MANIFEST_EXTENSIONS}
+    if (columns or audio) and not manifests:
+        raise InputError("--columns and --audio are for manifests. Give one, or leave them out.")
     for path in paths:
+        locations.refuse_credentials(path)
+        if path in manifests:
+            clips += _listed_audio(locations.absolute(path), columns or {}, audio, spans)
+            continue
         try:
-            locations.refuse_credentials(path)
-            if locations.extension(path) in MANIFEST_EXTENSIONS:
-                raise InputError(f"{path}: is a manifest. Give audio, or use `pdfproj evaluate`.")
             if locations.is_folder(path):
-                files += (tree := Tree(path)).audio
-                problems += tree.problems or ([] if tree.audio else [no_audio(path)])
+                tree = Tree(path)
+                clips += (Clip(each, "") for each in tree.audio)
+                causes = tree.problems or ([] if tree.audio else [no_audio(path)])
+                problems += ((path, cause) for cause in causes)
             else:
-                files.append(path)
+                clips.append(Clip(path, ""))
         except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(*problems)
-    return files
+            problems += ((path, cause) for cause in error.problems)
+    return clips, problems
+
+
+def _listed_audio(
+    manifest: str, named: Mapping[str, str], audio: str | None, spans: bool
+) -> list[Clip]:
+    """A manifest's clips, with its column of paths standing in for the labels."""
+
+    def path_columns(cells: list[str]) -> list[str]:
+        exact = [cell for cell in cells if cell.lower() == named.get("path", "path").lower()]
+        others = [cell for cell in cells if OTHER_NAMES["path"].fullmatch(words(cell))]
+        return exact if exact or "path" in named else others
+
+    if (table := read_table(manifest, path_columns)) is None:
+        raise InputError(
+            f"{manifest}: no row names the column `{named.get('path', 'path')}`. Add a header, or "
+            "say which column holds the files with --columns path=NAME."
+        )
+    unread = ("group", "fold", "split", *(() if spans else ("start", "end", "duration")))
+    own = dict.fromkeys(("path", "label"), path_columns(table.header)[0])
+    named = {**named, **own, **dict.fromkeys(unread, "")}
+    return read_manifest(manifest, named, audio and locations.absolute(audio))

@@ -11,7 +11,7 @@ import scipy.fft
 import scipy.linalg
 from scipy.ndimage import grey_opening, uniform_filter1d
 
-from pdfproj_dist.detection.frames import SILENCE, Bands, FrontEnd, Windowed
+from pdfproj_dist.detection.frames import SILENCE, Bands, FrontEnd, Grid, Windowed
 from pdfproj_dist.detection.loop import BACKGROUND, Decoder, Loop
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.viterbi import Arcs, frame_scores, pack_gaussians
@@ -96,6 +96,8 @@ class ClipSearch:
         reach = 2 * (self._width + settings.smoothing)
         self._scores = Windowed(reach, reach)
         self.decoder = Decoder(self._loop(hmms, frames), frame_rate)
+        self.grid = Grid(model_rate, branch.shift, 1)
+        self.lead = reach / frame_rate + self.decoder.lead
 
     def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
         power = self._bands.push(samples, last)

@@ -5,6 +5,7 @@ reads the finder's evidence, and the verdicts just before, since a caller tends 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -16,6 +17,9 @@ PRIOR_WEIGHTS = np.array([1.0, 0, 0, 0, -1, 0, 0, 0, 0, 0, 0])
 _LABEL_TERMS = 3
 # On each weight's move from those. A few false proposals may shift the constant, and little else.
 _PENALTIES = np.where(np.arange(len(PRIOR_WEIGHTS)) == _LABEL_TERMS, 1.0, 10.0)
+_ATYPICAL_SHARE = 0.025  # of a label's right proposals, by each cue
+_FEWEST_OF_A_LABEL, _FEWEST_TAKEN, _LEAST_PRECISION = 10, 200, 0.99
+_OUT_OF_REACH = 1e30
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,42 @@ class ConfirmingSettings:
     unheard: Positive = 0.05  # the count of a label that has not been heard lately
     least_probability: Positive = 1e-6
     margin_scale: Positive = 3.0  # nats
+
+
+class Shortcut(NamedTuple):
+    """Which proposals are so typical of their label that the fusion need not hear them."""
+
+    least: np.ndarray  # (labels, cues); out of reach for a label that always needs the fusion
+    verdicts: np.ndarray  # (labels, labels + 1): the fusion's mean verdict on such proposals
+
+    @classmethod
+    def fit(cls, proposals: np.ndarray, verdicts: np.ndarray, truth: np.ndarray) -> "Shortcut":
+        """From held-out proposals, the fusion's verdicts on them, and their labels or -1.
+
+        A label has a shortcut if the fusion corrects no more of its typical proposals than it
+        spoils. None has one unless very many such proposals, all labels together, were right.
+        """
+        labels, cues = verdicts.shape[1] - 1, _cues(proposals)
+        self = cls(np.full((labels, cues.shape[1]), _OUT_OF_REACH), np.eye(labels, labels + 1))
+        is_right, is_heard = proposals["label"] == truth, verdicts.argmax(1) == truth % (labels + 1)
+        for label in range(labels):
+            if np.sum(own := (proposals["label"] == label) & is_right) >= _FEWEST_OF_A_LABEL:
+                least = np.quantile(cues[own], _ATYPICAL_SHARE, axis=0)
+                typical = (proposals["label"] == label) & (cues >= least).all(axis=1)
+                if is_right[typical].sum() >= is_heard[typical].sum():
+                    self.least[label], self.verdicts[label] = least, verdicts[typical].mean(axis=0)
+        taken = is_right[self.takes(proposals)]
+        if len(taken) < _FEWEST_TAKEN or taken.mean() < _LEAST_PRECISION:
+            self.least[:] = _OUT_OF_REACH
+        return self
+
+    def takes(self, proposals: np.ndarray) -> np.ndarray:
+        return (_cues(proposals) >= self.least[proposals["label"]]).all(axis=1)
+
+
+def _cues(proposals: np.ndarray) -> np.ndarray:
+    """How well the label's HMM fits, and by how much it beats the background."""
+    return np.column_stack([proposals["fit"], proposals["margin"]])
 
 
 def terms(settings: ConfirmingSettings, proposals: np.ndarray, verdicts: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from annotated_types import Interval
 
 from pdfproj_dist.detection.clip_finder import ClipFinderSettings
-from pdfproj_dist.detection.confirming import PRIOR_WEIGHTS, ConfirmingSettings
+from pdfproj_dist.detection.confirming import PRIOR_WEIGHTS, ConfirmingSettings, Shortcut
 from pdfproj_dist.detection.excerpts import ExcerptSettings
 from pdfproj_dist.detection.finder import Finder, FinderArrays, FinderSettings
 from pdfproj_dist.limits import Positive
@@ -43,6 +43,7 @@ class Detector:
     settings: DetectorSettings
     arrays: FinderArrays
     weights: np.ndarray  # of `confirming.terms`
+    shortcut: Shortcut
 
     @property
     def threshold(self) -> float:
@@ -53,20 +54,22 @@ class Detector:
         return Finder(self.settings.finder, self.arrays)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            f"{_PREFIX}{k}": v
-            for k, v in (*self.arrays._asdict().items(), ("weights", self.weights))
-        }
+        own = self.arrays._asdict() | self.shortcut._asdict() | {"weights": self.weights}
+        return {_PREFIX + key: array for key, array in own.items()}
 
     @classmethod
     def from_arrays(
         cls, settings: DetectorSettings, arrays: Mapping[str, np.ndarray], labels: int
     ) -> "Detector":
         """Raise ValueError for arrays that a kernel would read past, or that give no events."""
-        *own, weights = (arrays[_PREFIX + key] for key in (*FinderArrays._fields, "weights"))
-        detector = cls(settings, FinderArrays(*own), weights)
-        if weights.shape != PRIOR_WEIGHTS.shape or not all(
-            np.isfinite(a).all() for a in [*own, weights]
+        keys = (*FinderArrays._fields, "weights", *Shortcut._fields)
+        every = *own, weights, least, verdicts = [arrays[_PREFIX + key] for key in keys]
+        detector = cls(settings, FinderArrays(*own), weights, Shortcut(least, verdicts))
+        shapes = PRIOR_WEIGHTS.shape, (labels, 2), (labels, labels + 1)
+        if (
+            (weights.shape, least.shape, verdicts.shape) != shapes
+            or not all(np.isfinite(each).all() for each in every)
+            or verdicts.min() < 0
         ):
             raise ValueError("the detector holds impossible values")
         detector.finder.check(labels)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.detection.frames import FrontEnd, Levels, Windowed
+from pdfproj_dist.detection.frames import FrontEnd, Grid, Levels, Windowed
 from pdfproj_dist.detection.loop import BACKGROUND, Decoder, Loop
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.hmm.background import cluster_frames
@@ -166,6 +166,10 @@ class Search:
         front = finder.settings.front
         self._finder, self._levels = finder, Levels(front, rate)
         self._features, self.decoder = Windowed(*front.reach), finder.decoder()
+        # What `Listener` needs in order to begin in the middle of a stream.
+        self.grid = Grid(front.sample_rate, front.hop, front.floor_step)
+        back = front.floor_step * max(front.floor_steps + 1, front.first_steps) + front.reach[0]
+        self.lead = back / front.frame_rate + self.decoder.lead
 
     def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
         finder, settings = self._finder, self._finder.settings

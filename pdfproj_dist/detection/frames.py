@@ -8,20 +8,34 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 import soxr
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
+from pdfproj_dist.detection.band_powers import Analysis, band_powers
 from pdfproj_dist.limits import Count, Frames, Positive, SampleRate, Share
 from pdfproj_dist.projection.cepstral import mel_centres
-from pdfproj_dist.projection.segmentation import OVERLAP, window
+from pdfproj_dist.projection.segmentation import OVERLAP
 
 _HOPS = (12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024)
-_SAMPLES_AT_ONCE = 1 << 15  # their segments and spectra fit in a core's cache
 SILENCE = 1e-20  # a power
+
+
+class Grid(NamedTuple):
+    """Where frames lie in a stream, and the `step` frames after which all else repeats."""
+
+    rate: int
+    hop: int
+    step: int
+
+    def before(self, seconds: float, rate: int) -> tuple[int, int]:
+        """The last frame by this time that begins both a step and a sample at `rate`; and that."""
+        period = math.lcm(self.hop * self.step, self.rate // math.gcd(self.rate, rate))
+        first = max(0, int(seconds * self.rate)) // period * period
+        return first // self.hop, first * rate // self.rate
 
 
 class Bands:
@@ -31,32 +45,26 @@ class Bands:
     """
 
     def __init__(self, rate: int, new_rate: int, hop: int, basis: np.ndarray) -> None:
-        self._rates, self._hop, self._basis = (rate, new_rate), hop, basis.astype(np.float32)
-        self._window = window(OVERLAP * hop).astype(np.float32)
+        self._rates, self._hop, self._bands = (rate, new_rate), hop, basis.shape[1]
+        self._analysis = Analysis.of(OVERLAP * hop, basis)
         self._held: np.ndarray | None = None
 
     def push(self, samples: np.ndarray, last: bool) -> np.ndarray:
-        powers = [np.empty((0, self._basis.shape[1]), np.float32)]
         if self._held is None:
             if not len(samples):
-                return powers[0]
+                return np.empty((0, self._bands), np.float32)
             # A resampler would turn an offset into a click at the start.
             self._held, self._offset = samples[:0], samples[0].copy()
             self._resampler = soxr.ResampleStream(*self._rates, samples.shape[1])
-        samples = samples.reshape(-1, len(self._offset)) - self._offset
+        samples, offset = samples.reshape(-1, len(self._offset)), self._offset
         if self._rates[0] != self._rates[1]:
-            samples = self._resampler.resample_chunk(samples, last)
-        held = np.concatenate([self._held, samples])
+            samples, offset = self._resampler.resample_chunk(samples - offset, last), 0 * offset
+        held = np.empty((len(self._held) + len(samples), len(offset)), np.float32)
+        held[: len(self._held)] = self._held
+        np.subtract(samples, offset, out=held[len(self._held) :])
         count = max(0, len(held) // self._hop - OVERLAP + 1)
-        self._held = held[count * self._hop :]
-        if count:
-            segments = sliding_window_view(held.T, len(self._window), axis=1)[:, :: self._hop]
-            step = 1 + _SAMPLES_AT_ONCE // self._hop
-            for first in range(0, count, step):
-                spectra = scipy.fft.rfft(segments[:, first : first + step] * self._window)
-                power = np.square(spectra.real) + np.square(spectra.imag)
-                powers.append(power.sum(axis=0) @ self._basis)
-        return np.concatenate(powers)
+        self._held = held[count * self._hop :].copy()
+        return band_powers(held, count, self._analysis)
 
 
 class Windowed:

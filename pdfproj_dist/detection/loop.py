@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdfproj_dist.hmm.viterbi import Arcs, advance, trace
+from pdfproj_dist.hmm.viterbi import Arcs, advance, retrace
 from pdfproj_dist.simd import kernel
 
 BACKGROUND = -1
 # `margin` is the log score over the background's. The network's log odds of being inside an event
 # are averaged in `activity`, and `onset` holds those of one starting at the first frame.
+# `fit` is the mean score of its states after that frame.
 PROPOSAL = np.dtype(
-    [(name, "f8") for name in ("start", "end", "margin", "activity", "onset")] + [("label", "i8")]
+    [(name, "f8") for name in ("start", "end", "margin", "activity", "onset", "fit")]
+    + [("label", "i8")]
 )
 
 
@@ -43,6 +45,15 @@ class Decoder:
         self._taken = 0  # no new event starts before this frame
 
     @property
+    def lead(self) -> float:
+        """The seconds that a decoder takes to fall in with one that began earlier."""
+        return 2 * (self._loop.longest + self._loop.lag) / self._frame_rate
+
+    def begin_at(self, frame: int) -> None:
+        """Number the first row, which is yet to come, as this frame of the stream."""
+        self._first = self._taken = frame
+
+    @property
     def undecided(self) -> float:
         """The time before which no later proposal can start."""
         return self._first / self._frame_rate
@@ -50,7 +61,7 @@ class Decoder:
     def push(self, scores: np.ndarray | None, last: bool) -> np.ndarray:
         loop, begin = self._loop, len(self._scores)
         scores = self._scores if scores is None else np.concatenate([self._scores, scores])
-        pointers = np.zeros((len(scores), len(loop.label)), np.int32)
+        pointers = np.empty((len(scores), len(loop.label)), np.int32)
         pointers[:begin] = self._pointers
         rows, self._taken = _decide(
             loop, self._best, scores, pointers, begin, self._first, self._taken, last
@@ -74,8 +85,9 @@ def _decide(
     last: bool,
 ) -> tuple[np.ndarray, int]:
     """Decode from row `now` on. The looks fall on a grid of the stream, not of the block."""
-    rows, found = np.empty((len(scores), 6)), 0
+    rows, found = np.empty((len(scores), 7)), 0
     backgrounds = np.sum(loop.label == BACKGROUND)
+    paths, clear = np.full(len(scores), -1), 0  # the path has no entry from `low` up to `clear`
     while True:
         look = now + loop.stride - (first + now) % loop.stride
         stop = min(look, len(scores))
@@ -84,8 +96,8 @@ def _decide(
         if ending and not last:
             break
         low = max(taken - first, now - loop.longest - loop.lag, 0)
-        path = trace(pointers[low:now], best.argmax())
-        start = 0
+        path, earlier = paths[low:now], found
+        start = min(max(0, clear - low), retrace(pointers[low:now], best.argmax(), path))
         while start < len(path):
             if not loop.entry[path[start]]:
                 start += 1
@@ -95,13 +107,16 @@ def _decide(
                 break
             own, row = scores[low + start : low + end], rows[found]
             row[0], row[1], row[2] = first + low + start, first + low + end, 0
+            row[5] = 0
             for t in range(len(own)):
                 row[2] += own[t, path[start + t]] - own[t, :backgrounds].max()
-            row[3], row[4], row[5] = own[:, -2].mean(), own[0, -1], loop.label[path[end - 1]]
+                row[5] += own[t, path[start + t]] / (len(own) - 1) if t else 0
+            row[3], row[4], row[6] = own[:, -2].mean(), own[0, -1], loop.label[path[end - 1]]
             # A later best path may move this event's edges, and must not give it again.
             found, taken, start = found + 1, first + low + (start + end + 1) // 2, end
         if ending:
             break
+        clear = low + start if found == earlier else 0
     return rows[:found], taken
 
 

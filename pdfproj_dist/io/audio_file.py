@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import IO
 
 import numpy as np
@@ -21,6 +22,7 @@ class Header:
     frames: int
     lossy: bool
     cut_short: bool = False
+    time: datetime | None = None  # of the first sample, by the recorder
 
 
 # Given a frame, yields (position, float32 (frames, channels)) from at or before it to the end.

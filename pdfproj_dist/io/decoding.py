@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pdfproj_dist.io.audio_file import AudioFile, Blocks, NotAudioError, cut_sho
 from pdfproj_dist.io.audio_file import CutShortError as CutShortError
 from pdfproj_dist.io.audio_file import Header as Header
 from pdfproj_dist.io.locations import is_url, open_binary
+from pdfproj_dist.io.recorder_time import recorder_time
 from pdfproj_dist.io.sndfile import open_decoder
 
 END_SLACK_SECONDS = 0.5  # an annotation's last mark is often rounded up, or drawn past the end
@@ -80,17 +82,18 @@ def decode_with_header(
     return samples, header
 
 
-def stream(path: str, seconds: float) -> Iterator[np.ndarray]:
+def stream(path: str, seconds: float, first: int = 0) -> Iterator[np.ndarray]:
     """A recording of any length in consecutive blocks of `seconds`; the last may be shorter.
 
-    A file that is cut short gives all that it holds, and then raises CutShortError.
+    It begins at the frame `first`. A file that is cut short gives all that it holds, and then
+    raises CutShortError.
     """
     with open_audio(path) as (header, blocks):
         size = max(1, round(seconds * header.sample_rate))
         pending: list[np.ndarray] = []
         total, is_short = 0, header.cut_short
         try:
-            for piece in _cut(blocks, range(header.frames)):
+            for piece in _cut(blocks, range(first, header.frames)):
                 checks.check_finite(path, piece)
                 while len(piece):
                     head, piece = np.split(piece, [size - total % size])
@@ -108,7 +111,7 @@ def stream(path: str, seconds: float) -> Iterator[np.ndarray]:
         yield np.concatenate(pending)
     if is_short:
         raise cut_short(path)
-    checks.check_not_empty(path, total)
+    checks.check_not_empty(path, first + total)
 
 
 @contextmanager
@@ -117,9 +120,10 @@ def open_audio(path: str) -> Iterator[tuple[Header, Blocks]]:
     with open_binary(path) as file:
         audio = AudioFile(path, file, 0 if is_url(path) else os.fstat(file.fileno()).st_mtime_ns)
         try:
-            with open_decoder(audio) as opened:
-                _check_header(path, opened[0])
-                yield opened
+            time = recorder_time(audio)
+            with open_decoder(audio) as (header, blocks):
+                _check_header(path, header)
+                yield replace(header, time=time) if time else header, blocks
         finally:
             audio.check()
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Callable, Iterable, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -96,17 +97,24 @@ class Folder:
     def read(self, name: str) -> bytes:
         return self.system.cat_file(self.path(name))
 
-    def write(self, name: str, content: bytes | memoryview, durable: bool = False) -> None:
-        """A `durable` file outlasts a power cut, for the price of a wait."""
+    def write(self, name: str, content: bytes | memoryview | Path, durable: bool = False) -> None:
+        """A `durable` file outlasts a power cut, for the price of a wait. A Path is copied."""
         path = self.path(name)
         if not self.is_local:  # an object store shows no half-written object
-            self.system.pipe_file(path, bytes(content))
+            if isinstance(content, Path):
+                self.system.put_file(str(content), path)
+            else:
+                self.system.pipe_file(path, bytes(content))
             return
         os.makedirs(os.path.dirname(path), exist_ok=True)
         partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
         try:
             with open(partial, "wb") as file:
-                file.write(content)
+                if isinstance(content, Path):
+                    with content.open("rb") as source:
+                        shutil.copyfileobj(source, file)
+                else:
+                    file.write(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

@@ -23,6 +23,11 @@ _NAMES = re.compile(
     r"^(?:zip|tar)://[^=]*?::|\b(?:abfss?|az|oci)://[\w.-]+@"
     r"|\b(?:file|memory|s3|gs)://[^/@:]*/(?!.*://)[^=]*$"
 )
+# What each kind of file system calls a size, a checksum or a time of change.
+_VERSION_KEYS = (
+    *("size", "ETag", "etag", "Content-MD5", "CRC", "mtime", "created"),
+    *("LastModified", "Last-Modified", "last_modified", "modify"),
+)
 _PATH_FAULTS = (errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -117,6 +122,18 @@ def is_folder(location: str) -> bool:
         system, path = file_system(location)
         # fsspec takes every web address that answers for a folder.
         return not (_is_web(location) and extension(location)) and system.isdir(path)
+
+
+def version(location: str) -> str | None:
+    """What changes when a file does, found without reading it. None if it cannot be opened."""
+    with suppress(InputError, RunError), reading(location):
+        if not is_url(location):
+            found = os.stat(location)
+            return f"{found.st_size} {found.st_mtime_ns}" if os.access(location, os.R_OK) else None
+        system, path = file_system(location)
+        info = system.info(path)
+        return " ".join(str(info[key]) for key in _VERSION_KEYS if key in info)
+    return None
 
 
 def entries(folder: str) -> dict[str, bool]:

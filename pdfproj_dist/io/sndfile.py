@@ -23,7 +23,7 @@ _BLOCK_FRAMES = 1 << 16
 _UNSTATED_LENGTH = 2**63 - 1  # libsndfile's frame count for a FLAC file written to a pipe
 _LOSSY_SUBTYPES = ("VORBIS", "OPUS", "MPEG", "ADPCM", "GSM", "G72")
 _LOSSY_SLACK_FRAMES = 1_152  # encoders differ on whether a length counts a last, partial block
-_PLACEHOLDER_BYTES = 2_000_000_000  # programs that write to a pipe claim about 2 or 4 GB
+PLACEHOLDER_BYTES = 2_000_000_000  # programs that write to a pipe claim about 2 or 4 GB
 _SLACK_BYTES = 64  # by which recorders miscount
 _STRAY_BYTES = 1_024  # fewer than this after the stated samples are not taken for more samples
 _LONGEST_OGG_PAGE = 65_307
@@ -164,7 +164,7 @@ def _claims_more(audio: AudioFile, file: soundfile.SoundFile) -> bool:
     """libsndfile trims a stated length to fit the file, so it is shown a file of ample size."""
     if file.format == "W64":  # whose samples it takes to run to the end
         return int.from_bytes(audio.head[16:24], "little") in range(
-            audio.size + _SLACK_BYTES, _PLACEHOLDER_BYTES
+            audio.size + _SLACK_BYTES, PLACEHOLDER_BYTES
         )
     if file.format not in (
         "AIFF",
@@ -175,11 +175,11 @@ def _claims_more(audio: AudioFile, file: soundfile.SoundFile) -> bool:
         "WAVEX",
     ):  # others may read on and on
         return False
-    if not file.frames or (padded := _open(View(audio, padding=2 * _PLACEHOLDER_BYTES))) is None:
+    if not file.frames or (padded := _open(View(audio, padding=2 * PLACEHOLDER_BYTES))) is None:
         return False
     with padded:
         missing = (padded.frames - file.frames) * audio.size / file.frames  # in bytes, or more
-    return _SLACK_BYTES < missing < _PLACEHOLDER_BYTES - audio.size
+    return _SLACK_BYTES < missing < PLACEHOLDER_BYTES - audio.size
 
 
 def _inspect_wav(audio: AudioFile) -> _Wav | None:
@@ -202,7 +202,7 @@ def _inspect_wav(audio: AudioFile) -> _Wav | None:
     if (is_stale := _has_more_samples(audio, start + size, size)) and is_padded:
         raise _unsupported(audio, "24-bit samples in 4 bytes, and a stale size")
     counts_header = abs(size - audio.size) <= _SLACK_BYTES
-    is_short = audio.size - start + _SLACK_BYTES < size < _PLACEHOLDER_BYTES and not counts_header
+    is_short = audio.size - start + _SLACK_BYTES < size < PLACEHOLDER_BYTES and not counts_header
     return _Wav(is_stale, is_short, is_padded)
 
 

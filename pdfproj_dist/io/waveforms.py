@@ -9,6 +9,8 @@ from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import checks
 from pdfproj_dist.limits import MAX_CHANNELS
 
+_WANTED = "Give each waveform as real numbers of shape (frames,) or (frames, channels)."
+
 
 def check_waveform(samples: ArrayLike, sample_rate: int, name: str) -> np.ndarray:
     """An array or list as `decode` would give it from a file, under the same limits."""
@@ -33,6 +35,15 @@ def stream_waveform(samples: ArrayLike, sample_rate: int, name: str) -> Iterator
         yield _as_float32(waveform[first : first + sample_rate], name)
 
 
+def check_block(samples: ArrayLike, name: str) -> np.ndarray:
+    """A stream's next block, which may be empty or have fewer frames than channels."""
+    block = np.asarray(samples)
+    if block.dtype.kind not in "iuf" or block.ndim not in (1, 2) or 0 in block.shape[1:]:
+        raise InputError(f"{name}: has type {block.dtype} and shape {block.shape}. {_WANTED}")
+    block = block[:, None] if block.ndim == 1 else block
+    return _as_float32(block, name) if len(block) else block.astype(np.float32)
+
+
 def _as_float32(waveform: np.ndarray, name: str) -> np.ndarray:
     if waveform.dtype.kind in "iu":
         waveform = _scale_pcm(waveform, name)
@@ -43,20 +54,19 @@ def _as_float32(waveform: np.ndarray, name: str) -> np.ndarray:
 
 
 def _frames_by_channels(samples: ArrayLike, name: str) -> np.ndarray:
-    wanted = "Give each waveform as real numbers of shape (frames,) or (frames, channels)."
     try:
         array = np.asarray(samples)
     except ValueError as error:
-        raise InputError(f"{name}: its rows differ in length. {wanted}") from error
+        raise InputError(f"{name}: its rows differ in length. {_WANTED}") from error
     if array.dtype.kind not in "iuf" or array.ndim not in (1, 2):
-        raise InputError(f"{name}: has type {array.dtype} and shape {array.shape}. {wanted}")
+        raise InputError(f"{name}: has type {array.dtype} and shape {array.shape}. {_WANTED}")
     checks.check_not_empty(name, array.size)
     array = array.reshape(len(array), -1)
     rows, columns = array.shape
     if rows <= MAX_CHANNELS < columns:  # can only be (channels, frames), as librosa gives it
         return array.T
     if rows < columns:
-        raise InputError(f"{name}: shape {array.shape} has more channels than frames. {wanted}")
+        raise InputError(f"{name}: shape {array.shape} has more channels than frames. {_WANTED}")
     return array
 
 

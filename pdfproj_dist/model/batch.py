@@ -7,9 +7,9 @@ import numpy as np
 
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.survey import header_problems, problems_found_quickly
-from pdfproj_dist.errors import InputError
+from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.heads.metrics import calibration_error, count_errors, inspection_figures
-from pdfproj_dist.io.decoding import decode
+from pdfproj_dist.io.decoding import Header, decode_with_header
 from pdfproj_dist.model.model import Model, Sound, Verdicts
 
 
@@ -17,26 +17,30 @@ def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
     """Refuses with every problem at once, and before decoding where headers show them."""
     if any(headers := header_problems(clips)):
         raise InputError(*problems_found_quickly(clips, headers))
-    verdicts, problems = judge_readable(model, clips)
+    verdicts, problems, _ = judge_readable(model, clips)
     if problems:
         raise InputError(*problems.values())
     return verdicts
 
 
-def judge_readable(model: Model, clips: Sequence[Clip]) -> tuple[Verdicts, dict[int, str]]:
-    """The good clips' verdicts, and by its index each bad one's problem."""
+def judge_readable(
+    model: Model, clips: Sequence[Clip]
+) -> tuple[Verdicts, dict[int, str], list[Header]]:
+    """The good clips' verdicts, each bad one's problem by its index, and the good headers."""
     problems: dict[int, str] = {}
+    headers: list[Header] = []
 
     def sounds() -> Iterator[Sound]:
         for index, clip in enumerate(clips):
             try:
-                samples, rate = decode(clip.path, clip.start, clip.end)
-                model.design.check_rate(rate, clip.path)
-                yield samples, rate
-            except InputError as error:
+                samples, header = decode_with_header(clip.path, clip.start, clip.end)
+                model.design.check_rate(header.sample_rate, clip.path)
+                headers.append(header)
+                yield samples, header.sample_rate
+            except (InputError, RunError) as error:
                 problems[index] = clip.locate(str(error))
 
-    return model.judge(sounds()), problems
+    return model.judge(sounds()), problems, headers
 
 
 def describe_verdicts(model: Model, verdicts: Verdicts) -> list[dict[str, Any]]:

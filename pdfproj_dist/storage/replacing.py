@@ -50,7 +50,8 @@ def replace(folder: Folder, files: Files, seals: Sequence[str]) -> None:
     staging = folder / name
 
     def stage(file: str) -> None:
-        staging.write(file, read(files[file]), durable=True)
+        content = files[file]
+        staging.write(file, content() if callable(content) else content, durable=True)
 
     try:
         overlapped(stage, files.keys() - {seals[-1]})
@@ -111,7 +112,7 @@ def _copy_files(staging: Folder, folder: Folder, seals: Sequence[str]) -> None:
     folder.remove(reversed(seals))
     folder.remove({file for file in old - new if not is_hidden(file)})
     overlapped(copy, new.difference(seals))
-    for seal in seals:
+    for seal in filter(new.__contains__, seals):
         copy(seal)
 
 

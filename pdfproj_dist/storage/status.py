@@ -40,6 +40,8 @@ class Status:
         Why the job failed, and why its MLflow log is incomplete.
     replaced
         Where the results that later runs replaced are kept, oldest first.
+    remaining
+        The seconds that a scan is likely still to take.
     """
 
     name: str
@@ -55,6 +57,12 @@ class Status:
     error: str | None = None
     tracking_error: str | None = None
     replaced: list[str] = field(default_factory=list)
+    remaining: float | None = None
+
+
+def time_left(began: float, done: int, total: int) -> float | None:
+    """Seconds, if tasks go on at their pace since the `time.monotonic()` at which they began."""
+    return (time.monotonic() - began) * (total - done) / done if done else None
 
 
 def write_status(folder: Folder, status: Status) -> None:

@@ -350,6 +350,9 @@ def detector_of(
     truth = np.append(marks.label, -1)[partners(found)]
 
     model, verdicts = _train_fusion(recipe, stretches, found, truth, threads)
+    shortcut = confirming.Shortcut.fit(found.rows, verdicts, truth)
+    taken = shortcut.takes(found.rows)
+    verdicts[taken] = shortcut.verdicts[found.rows["label"][taken]]
     edges = found.stretch.searchsorted(np.arange(1, len(stretches)))
     parts = zip(np.split(found.rows, edges), np.split(verdicts, edges), strict=True)
     terms = np.concatenate([confirming.terms(settings.confirming, *each) for each in parts])
@@ -361,7 +364,7 @@ def detector_of(
         finder=replace(settings.finder, weights=weights, least_margin=least),
         threshold=scoring.best_threshold(confirmed, marks, settings.collar),
     )
-    detector = Detector(settings, load(FinderArrays, finder), calibration)
+    detector = Detector(settings, load(FinderArrays, finder), calibration, shortcut)
     files = model_files(replace(model, detector=detector))
     return {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
 

@@ -46,7 +46,7 @@ def claim_frames(flac, frames):
 
 @pytest.mark.skipif(not FORMATS.is_dir(), reason="the real recordings are absent")
 def test_files_from_real_tools_decode():
-    files = find_audio([str(FORMATS)])
+    files = [clip.path for clip in find_audio([str(FORMATS)])[0]]
     assert len(files) == len(list(FORMATS.iterdir()))
     for file in files:
         header = read_header(file)

@@ -65,7 +65,7 @@ def saved(tmp_path, content, name="a.wav"):
 @pytest.mark.parametrize("name", ["note", "a.wav"])
 def test_the_content_decides_and_not_the_name(tmp_path, kind, codec, options, name):
     path = write_with_av(tmp_path / name, tones(404, 604, 804, 1004), codec, kind, **options)
-    assert find_audio([str(tmp_path)]) == [path]
+    assert [clip.path for clip in find_audio([str(tmp_path)])[0]] == [path]
     assert pitches(path) == [404, 604, 804, 1004]
 
 
@@ -185,4 +185,4 @@ def test_other_files_are_not_taken_for_audio(tmp_path):
     for size in (0, 100, 10_000, 300_000):
         saved(tmp_path, random.bytes(size), f"{size}.peaks")
     path = write(tmp_path / "take.dat", format="WAV")
-    assert find_audio([str(tmp_path)]) == [path]
+    assert [clip.path for clip in find_audio([str(tmp_path)])[0]] == [path]

@@ -62,7 +62,7 @@ def test_a_damaged_file_without_an_extension_is_not_taken_for_clutter(tmp_path):
     take = tmp_path / "take"
     soundfile.write(take, np.zeros(999), 8000, format="WAV")
     take.write_bytes(take.read_bytes()[:500])
-    assert find_audio([str(tmp_path)]) == [str(take)]
+    assert [clip.path for clip in find_audio([str(tmp_path)])[0]] == [str(take)]
 
 
 def test_results_inside_the_source_are_neither_a_label_nor_clips(tmp_path):
@@ -124,7 +124,12 @@ def test_a_train_may_be_a_label(tmp_path, files):
 def test_find_audio_keeps_order_and_spelling(tmp_path, monkeypatch):
     touch(tmp_path, *CLUTTER, "a/y.wav", "a/b/x.wav", "z.wav")
     monkeypatch.chdir(tmp_path)
-    assert find_audio(["./z.wav", "a", "z.wav"]) == ["./z.wav", "a/b/x.wav", "a/y.wav", "z.wav"]
+    assert [clip.path for clip in find_audio(["./z.wav", "a", "z.wav"])[0]] == [
+        "./z.wav",
+        "a/b/x.wav",
+        "a/y.wav",
+        "z.wav",
+    ]
 
 
 @pytest.mark.parametrize("form", ["zip://{}::{root}.zip", "file://{root}/{}"])

@@ -10,8 +10,12 @@ import soxr
 
 from pdfproj_dist import EventDetector, InputError, load_model
 from pdfproj_dist.data.synthetic import SAMPLE_RATE, demo_recording
+from pdfproj_dist.detection.band_powers import Analysis, band_powers
+from pdfproj_dist.detection.confirming import Shortcut
 from pdfproj_dist.detection.frames import FrontEnd, Levels, Windowed
+from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.model.detection import Listener, detect
+from pdfproj_dist.projection.segmentation import window
 from pdfproj_dist.workflow import detection
 
 RATE = 8000
@@ -174,3 +178,43 @@ def test_events_that_sound_like_the_background_get_low_probabilities():
     events = fitted.detect(recording(1)[0], threshold=0)
     assert len(events) > 0
     assert np.mean([event.probability for event in events]) < 0.4
+
+
+@pytest.mark.parametrize("hop", [2, 14, 40, 96, 2 * 11 * 13])
+def test_band_powers_are_numpys(hop):
+    rng, size = np.random.default_rng(hop), 3 * hop
+    samples = rng.normal(size=(72 * hop + 1, 1 + hop % 3)).astype(np.float32)
+    basis = rng.random((size // 2 + 1, 5)) * (rng.random((size // 2 + 1, 5)) < 0.5)
+    segments = np.lib.stride_tricks.sliding_window_view(samples, size, axis=0)[::hop]
+    expected = np.square(abs(np.fft.rfft(segments * window(size)))).sum(axis=1) @ basis
+    found = band_powers(samples, len(segments), Analysis.of(size, basis))
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_the_fusion_is_spared_only_typical_proposals_of_labels_that_it_does_not_correct():
+    rng, proposals = np.random.default_rng(0), np.zeros(900, PROPOSAL)
+    proposals["fit"], proposals["margin"] = rng.normal(size=(2, 900))
+    proposals["label"] = np.arange(900) % 3
+    truth = proposals["label"].copy()
+    truth[2:60:3] = -1  # the last label has false proposals, which the fusion rejects
+    verdicts = np.eye(4)[truth]
+    shortcut = Shortcut.fit(proposals, verdicts, truth)
+    taken = shortcut.takes(proposals)
+    assert np.bincount(proposals["label"], taken) == pytest.approx([285, 285, 0], abs=3)
+    assert not taken[proposals["fit"] < -2.5].any()
+    # Neither a few proposals, nor a fusion that is as often wrong, show the loop to be enough.
+    few = Shortcut.fit(proposals[:200], verdicts[:200], truth[:200])
+    alike = Shortcut.fit(proposals, np.eye(4)[proposals["label"]], truth)
+    assert not few.takes(proposals).any()
+    assert not alike.takes(proposals).any()
+
+
+def test_a_shortcuts_verdict_stands_in_for_the_fusions():
+    model, (samples, marks) = detector().model_, recording(9)
+    (last := np.full((2, 2), 1e30))[1] = -1e30
+    swapped = Shortcut(last, np.array([[1.0, 0, 0], [1.0, 0, 0]]))
+    short = replace(model, detector=replace(model.detector, shortcut=swapped))
+    events = detect(short, [samples], RATE)
+    assert len({label for *_, label in marks}) == 2
+    assert {event.label for event in events} == {model.labels[0]}
+    assert len(events) >= len(marks)
