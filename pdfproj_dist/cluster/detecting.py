@@ -3,12 +3,10 @@
 import io
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
-from pdfproj_dist import __version__
-from pdfproj_dist.cluster.publishing import Destination, branch_values
+from pdfproj_dist.cluster.publishing import Destination, publish_results, summary_of, view_values
 from pdfproj_dist.data.event_tables import write_manifest
 from pdfproj_dist.data.recordings import BACKGROUND
 from pdfproj_dist.storage import run
@@ -16,6 +14,7 @@ from pdfproj_dist.storage.pieces import Piece
 from pdfproj_dist.storage.schema import build_dataset, store_files
 from pdfproj_dist.workflow.blocks import Selection
 from pdfproj_dist.workflow.detection import load_detector
+from pdfproj_dist.workflow.detection_outcomes import group_figures, outcomes
 from pdfproj_dist.workflow.detection_results import HeldOut
 
 _FOLD_FIGURES = ("marked", "found", "hits", "precision", "recall", "f1", "false_alarms_per_hour")
@@ -30,16 +29,11 @@ def publish_detection(
     assert plan is not None
     labels, held_out = list(map(str, planned.plan.labels)), HeldOut.of(plan, tests)
     chosen = [load_detector(piece)[1].settings for piece in models]
-    summary = {
-        "pdfproj_format": run.RUN_FORMAT,
-        "version": __version__,
-        "name": planned.job.name,
-        "preset": planned.job.preset,
-        "synthetic": planned.is_synthetic,
-        "optimistic": bool(planned.caveats),
+    figures = {
         "sample_rate": design.sample_rate,
         "threshold": chosen[-1].threshold,
         **held_out.figures(labels),
+        **group_figures(held_out),
         "folds": len(plan.test_fits),
         "by_fold": [
             {
@@ -50,9 +44,8 @@ def publish_detection(
             }
             for fit in plan.test_fits
         ],
-        "formats": planned.formats,
-        "notes": planned.messages,
     }
+    summary = summary_of(planned, figures)
 
     records, kept = list(held_out.records(labels)), held_out.kept
     write_manifest(table := io.StringIO(), records)
@@ -67,22 +60,18 @@ def publish_detection(
         "predicted": [each["label"] for each in records],
         "truth": names[held_out.truth()],
         "fold": plan.stretches.fold[held_out.stretch[kept]].tolist(),
+        "group": plan.stretches.group[held_out.stretch[kept]].tolist(),
         "n_samples": read("n_samples", slice(None)) if records else [],
         "label": names,
-        **branch_values([view.name for view in design.views], [v.branch for v in design.views]),
-        "form": [view.form for view in design.views],
+        **view_values(design),
     }
     attributes = {key: summary[key] for key in ("name", "task", "synthetic", "sample_rate")}
     streamed = {"log_likelihood": lambda rows: read("log_likelihood", rows)}
     dataset = build_dataset(values, attributes | {"annealing": design.rule.annealing})
+    others = {
+        **report_files(summary, outcomes(held_out, labels), *held_out.reliability()),
+        run.EVENTS: table.getvalue().encode(errors="backslashreplace"),
+    }
+    model = {name: content.tobytes() for name, content in models[-1].load().items()}
     with store_files(dataset, streamed=streamed) as stored:
-        files: dict[str, Any] = {
-            **report_files(summary, *held_out.reliability()),
-            run.EVENTS: table.getvalue().encode(errors="backslashreplace"),
-            run.JOB: planned.job.as_toml().encode(),
-            run.SUMMARY: run.summary_file(summary),
-            **{f"{run.MODEL}/{k}": v.tobytes() for k, v in models[-1].load().items()},
-            **{f"{run.CUBE}/{k}": v for k, v in stored.items()},
-        }
-        to.confirm()
-        run.publish(to.folder, files)
+        publish_results(to, summary, model, stored, others)

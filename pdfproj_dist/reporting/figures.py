@@ -75,7 +75,7 @@ def precision_recall_figure(
     curve: Mapping[str, Sequence[float]], chosen: tuple[float, float], synthetic: bool
 ) -> Figure:
     """A detector's curve over thresholds, and the recall and precision at those it chose."""
-    figure, axes = _canvas((5.2, 3.9), (0.8, 0.55, 0.3), synthetic)
+    figure, axes = _canvas((4.4, 3.9), (0.8, 0.55, 0.3), synthetic)
     recall, precision = np.array(curve["recall"]), np.array(curve["precision"])
     axes.plot(recall[recall > 0], precision[recall > 0], color=_BLUE, clip_on=False)
     axes.plot(*chosen, "o", color=_ORANGE, clip_on=False, label="At the default threshold")

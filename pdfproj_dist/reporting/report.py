@@ -1,83 +1,65 @@
-"""report.html, one offline page, and the figures in it as files of their own."""
+"""A classifier's report.html and review.html, and the figures as files of their own."""
 
-import base64
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.heads.metrics import reliability
 from pdfproj_dist.reporting import diagnosis, figures
 from pdfproj_dist.reporting.accessor import CubeAccessor
-from pdfproj_dist.reporting.excerpts import LONGEST_SECONDS, Excerpt, excerpt_of
+from pdfproj_dist.reporting.pages import render
+from pdfproj_dist.reporting.run_pages import run_pages
 from pdfproj_dist.storage import run
 
-_MOST_CLIPS = 6  # in each gallery
 _MOST_PAIRS = 10
-_MOST_LABELS = 40  # in a confusion matrix that fits the page
-
-TEMPLATES = Environment(
-    loader=PackageLoader("pdfproj_dist.reporting"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.globals["zip"] = zip
-TEMPLATES.filters |= {
-    "percent": "{:.2%}".format,
-    "grouped": "{:,}".format,
-    "base64": lambda content: base64.b64encode(content).decode(),
-}
+_MOST_LABELS = 30  # in a confusion matrix that is still readable in print
+_THRESHOLDS = 0.5, 0.7, 0.9, 0.99
 
 
-def report_files(cube: xr.Dataset, summary: dict) -> dict[str, bytes]:
+def report_files(cube: xr.Dataset, summary: dict[str, Any]) -> dict[str, bytes]:
     """The files by their paths in a run's folder."""
-    counts, labels, bins = CubeAccessor(cube).confusion().values, cube.label.values, None
+    counts, labels = CubeAccessor(cube).confusion().values, cube.label.values
+    verdicts, results = diagnosis.verdicts(cube), diagnosis.label_results(cube, counts)
+    is_right = np.array([each["label"] == each["given"] for each in verdicts])
+    plots, thresholds, synthetic = _paper_plots(summary), [], summary["synthetic"]
     if "probability" in cube:
-        slabs = diagnosis.slabs(cube.drop_vars("log_likelihood"))
-        confidence = np.concatenate([slab.probability.values.max(axis=1) for slab in slabs])
-        bins = reliability(confidence, cube.predicted.values == cube.truth.values)
-    plots = _plots(summary, bins)
-    mistakes = diagnosis.mistakes(cube)
-    suspects = [each for each in mistakes if each.is_suspect]
-    others = [each for each in mistakes if each not in suspects[:_MOST_CLIPS]]
-    cells = [(labels[t], labels[p], int(counts[t, p])) for t, p in np.argwhere(counts)]
-    matrix = _matrix(counts, labels, np.arange(len(labels)), summary["synthetic"])
-    shown = _most_confused(counts)
-    page = TEMPLATES.get_template("report.html").render(
-        summary=summary,
-        plots=plots,
-        bins=bins and list(zip(*bins, strict=True)),
-        matrix=matrix,
-        part_labels=len(shown),
-        part=len(shown) < len(labels) and _matrix(counts, labels, shown, summary["synthetic"]),
-        pairs=sorted((c for c in cells if c[0] != c[1]), key=lambda c: -c[2])[:_MOST_PAIRS],
-        explanations=diagnosis.explanations(cube, counts),
-        suspects=_gallery(suspects),
-        suspect_count=len(suspects),
-        mistakes=_gallery(others),
-        agreement=diagnosis.AGREEMENT,
+        confidence = np.array([each["probability"] for each in verdicts])
+        bins = reliability(confidence, is_right)
+        plots["calibration"] = figures.as_svg(figures.calibration_figure(*bins, synthetic))
+        thresholds = [
+            {"least": least, "set_aside": 1 - kept.mean(), "error_rate": 1 - is_right[kept].mean()}
+            for least in _THRESHOLDS
+            if (kept := confidence >= least).any()
+        ]
+    plots["confusion"] = _matrix(counts, labels, np.arange(len(labels)), synthetic)
+    worst = cube.indexes["label"].get_indexer([each.label for each in results])
+    shown = np.sort(list(dict.fromkeys([*worst, *range(len(labels))]))[:_MOST_LABELS])
+    pages = run_pages(
+        "report.html",
+        summary,
+        plots,
+        [each for each, right in zip(verdicts, is_right, strict=True) if not right],
+        verdicts,
+        labels.tolist(),
+        results=results,
+        matrix=_matrix(counts, labels, shown, synthetic).decode(),
+        matrix_labels=len(shown),
+        pairs=[
+            (labels[first], labels[second], clips)
+            for first, second, clips in diagnosis.confused_pairs(counts)[:_MOST_PAIRS]
+        ],
+        thresholds=thresholds,
         certainty=diagnosis.CERTAINTY,
-        longest_seconds=LONGEST_SECONDS,
     )
+    cells = [(labels[t], labels[p], int(counts[t, p])) for t, p in np.argwhere(counts)]
     table = {"columns": ["truth", "predicted", "clips"], "data": cells}  # as MLflow shows tables
-    files = {
-        **{f"{name}.svg": svg for name, svg in plots.items()},
-        "confusion.svg": matrix.encode(),
-        "confusion.json": json.dumps(table, ensure_ascii=False).encode(),
-    }
-    return {
-        run.REPORT: page.encode(errors="xmlcharrefreplace"),  # a path may not be valid Unicode
-        **{f"{run.FIGURES}/{name}": content for name, content in files.items()},
-    }
+    text = json.dumps(table, ensure_ascii=False)
+    return pages | {f"{run.FIGURES}/confusion.json": text.encode(errors="backslashreplace")}
 
 
-def _plots(summary: dict[str, Any], bins: tuple | None) -> dict[str, bytes]:
+def _paper_plots(summary: dict[str, Any]) -> dict[str, bytes]:
     synthetic = summary["synthetic"]
     names, errors, likelihoods = (
         [branch[key] for branch in summary["branches"]]
@@ -91,35 +73,17 @@ def _plots(summary: dict[str, Any], bins: tuple | None) -> dict[str, bytes]:
         "branches": figures.branch_figure(names, errors, likelihoods, synthetic),
         "error_against_l": figures.curve_figure(summary["annealing_grid"], curves, synthetic),
     }
-    if bins:
-        clips, confidence, accuracy = bins
-        plots["calibration"] = figures.calibration_figure(clips, confidence, accuracy, synthetic)
     return {name: figures.as_svg(figure) for name, figure in plots.items()}
 
 
-def _most_confused(counts: np.ndarray) -> np.ndarray:
-    """Few enough labels to fit the page, taken from the most frequent mistakes down."""
-    pairs = np.argwhere(counts - np.diag(counts.diagonal()))
-    ranked = pairs[np.argsort(-counts[tuple(pairs.T)], kind="stable")]
-    return np.sort(list(dict.fromkeys([*ranked.ravel(), *range(len(counts))]))[:_MOST_LABELS])
+def _matrix(counts: np.ndarray, labels: np.ndarray, shown: np.ndarray, synthetic: bool) -> bytes:
+    """SVG whose labels are text, which the viewer draws in any script.
 
-
-def _matrix(counts: np.ndarray, labels: np.ndarray, shown: np.ndarray, synthetic: bool) -> str:
-    """SVG whose labels are text, which the viewer draws in any script."""
-    clips, counts = counts.sum(axis=1)[shown], counts[np.ix_(shown, shown)]
-    cells = [(t, p, counts[t, p], counts[t, p] / clips[t]) for t, p in np.argwhere(counts).tolist()]
-    template = TEMPLATES.get_template("confusion.svg")
-    return template.render(labels=list(labels[shown]), cells=cells, synthetic=synthetic)
-
-
-def _gallery(
-    mistakes: Sequence[diagnosis.Mistake],
-) -> list[tuple[diagnosis.Mistake, Excerpt | None]]:
-    return [(mistake, _excerpt(mistake)) for mistake in mistakes[:_MOST_CLIPS]]
-
-
-def _excerpt(mistake: diagnosis.Mistake) -> Excerpt | None:
-    try:
-        return excerpt_of(mistake.path, mistake.start, mistake.end)
-    except (InputError, RunError):  # the results stand without it
-        return None
+    A last column gathers the labels that are not `shown`, so each row keeps all its mistakes.
+    """
+    clips, part = counts.sum(axis=1)[shown], counts[np.ix_(shown, shown)]
+    part = np.column_stack([part, clips - part.sum(axis=1)])
+    cells = [(t, p, part[t, p], part[t, p] / clips[t]) for t, p in np.argwhere(part).tolist()]
+    rows = [labels[index] for index in shown]
+    columns = rows + ["(any other)"] * (len(rows) < len(labels))
+    return render("confusion.svg", rows=rows, columns=columns, cells=cells, synthetic=synthetic)

@@ -106,16 +106,19 @@ class HeldOut(NamedTuple):
         partners = scoring.match(self.events, self.plan.marks, self.plan.settings.collar)
         return self.events.probability, partners >= 0
 
-    def truth(self) -> np.ndarray:
-        """The label of the marked event that starts with each kept event, or else -1."""
+    def partners(self) -> np.ndarray:
+        """The mark that each kept event hits; or else a missed one that starts with it; or -1."""
         found, marks = self.events.take(self.kept), self.plan.marks
         partners = scoring.match(found, marks, self.plan.settings.collar)
-        missed = marks.take(np.setdiff1d(np.arange(len(marks.start)), partners))
-        others = found.take(partners < 0).unlabelled()
-        truth = found.label.copy()
-        wrong = scoring.match(others, missed.unlabelled(), self.plan.settings.collar)
-        truth[partners < 0] = np.append(missed.label, -1)[wrong]
-        return truth
+        missed = np.setdiff1d(np.arange(len(marks.start)), partners)
+        others = found.take(partners < 0).unlabelled(), marks.take(missed).unlabelled()
+        confused = scoring.match(*others, self.plan.settings.collar)
+        partners[partners < 0] = np.append(missed, -1)[confused]
+        return partners
+
+    def truth(self) -> np.ndarray:
+        """The label of the marked event that starts with each kept event, or else -1."""
+        return np.append(self.plan.marks.label, -1)[self.partners()]
 
     def records(self, labels: Sequence[str]) -> Iterator[dict[str, Any]]:
         """The kept events, as rows of a manifest."""

@@ -6,9 +6,13 @@ import re
 import numpy as np
 import pytest
 import soundfile
+import soxr
+from detection.test_detector import SMALL
 
-from pdfproj_dist.data.clips import CHECKED
+from benchmarks.review import one_round
+from pdfproj_dist.data.clips import CHECKED, Clip
 from pdfproj_dist.data.sources import read_source
+from pdfproj_dist.data.synthetic import SAMPLE_RATE, demo_recording
 from pdfproj_dist.reporting import review
 from pdfproj_dist.reporting.review import review_page
 
@@ -111,3 +115,25 @@ def test_audio_that_is_gone_is_left_out_and_counted(noise):
     assert [row["path"] for row in rows_of(html)] == [noise]
     assert b"1 more could not be read" in html
     assert b"nothing to review" in review_page([], LABELS, name="day", task="detect")
+
+
+@pytest.mark.slow
+def test_scanning_reviewing_and_retraining_raises_f1(page, client, tracking_uri, tmp_path):
+    """The scanned and tested recordings hold other sounds, which the first detector never met."""
+    wanted, recordings = {label for *_, label in demo_recording(0, 2, seed=0)[1]}, []
+    for number, split in enumerate(["train"] * 3 + [None] * 5 + ["test"] * 3):
+        samples, marks = demo_recording(number, 2 if split == "train" else 8, seed=0)
+        path = str(tmp_path / f"{number}.wav")
+        soundfile.write(path, soxr.resample(samples, SAMPLE_RATE, RATE), RATE)
+        recordings.append(
+            [Clip(path, c, start=a, end=b, split=split) for a, b, c in marks if c in wanted]
+        )
+    source = [row for own in recordings for row in own if row.split]
+    scanned = {own[0].path: own for own in recordings if not own[0].split}
+    running = {"client": client, "tracking_uri": tracking_uri}
+    before, after, tally = one_round(
+        page, tmp_path, source, scanned, 0.1, running, branches=SMALL["branches"]
+    )
+    assert after["marked"] == before["marked"]
+    assert after["seconds"] == pytest.approx(before["seconds"])
+    assert after["f1"] > before["f1"] + 0.1, tally
