@@ -91,6 +91,7 @@ class Bench:
 def python(checkout: Path, *arguments: object, **options: object) -> tuple[float, float]:
     """Run a checkout's code on one core. Returns its CPU seconds, and those on the clock."""
     environment = os.environ | {"PYTHONPATH": str(checkout), "OPENBLAS_NUM_THREADS": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     command = [str(each) for each in (options.pop("python", sys.executable), "-P", *arguments)]
     with subprocess.Popen(

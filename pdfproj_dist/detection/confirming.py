@@ -17,7 +17,7 @@ PRIOR_WEIGHTS = np.array([1.0, 0, 0, 0, -1, 0, 0, 0, 0, 0, 0])
 _LABEL_TERMS = 3
 # On each weight's move from those. A few false proposals may shift the constant, and little else.
 _PENALTIES = np.where(np.arange(len(PRIOR_WEIGHTS)) == _LABEL_TERMS, 1.0, 10.0)
-_ATYPICAL_SHARE = 0.025  # of a label's right proposals, by each cue
+_ATYPICAL_SHARE = 0.01  # of a label's right proposals, by each cue
 _FEWEST_OF_A_LABEL, _FEWEST_TAKEN, _LEAST_PRECISION = 10, 200, 0.99
 _OUT_OF_REACH = 1e30
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdfproj_dist.detection.cues import weigh
 from pdfproj_dist.detection.frames import FrontEnd, Grid, Levels, Windowed
 from pdfproj_dist.detection.loop import BACKGROUND, Decoder, Loop
 from pdfproj_dist.errors import InputError
@@ -123,23 +124,22 @@ class Finder:
         s = self.settings
         return Loop(arcs, label, entry, float(s.beam), s.lag, s.stride, s.longest, 0)
 
-    def evidence(self, features: np.ndarray) -> np.ndarray:
-        """(frames, states + 2): log densities, then the log odds of activity and of an onset."""
+    def evidence(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities (frames, states), and log odds (frames, 2) of activity and of an onset."""
         dimension, arrays = self.settings.front.dimension, self.arrays
         hidden = np.maximum(features[:, dimension:] @ arrays.hidden[:-1] + arrays.hidden[-1], 0)
         odds = hidden @ arrays.output[:-1] + arrays.output[-1]
         densities = frame_scores(np.ascontiguousarray(features[:, :dimension]), arrays.whiteners)
-        return np.hstack([densities, odds.clip(-self.settings.surest, self.settings.surest)])
+        return densities, odds.clip(-self.settings.surest, self.settings.surest)
 
-    def scores(self, evidence: np.ndarray, weights: Weights) -> np.ndarray:
-        scores = evidence * np.float32(weights.gaussians)
-        scores[:, -2:] = evidence[:, -2:]
-        backgrounds = np.sum(self.loop.label == BACKGROUND)
-        scores[:, :backgrounds] -= weights.activity * (evidence[:, -2:-1] + weights.lean)
-        scores[:, np.flatnonzero(self.loop.entry)] += (
-            weights.onset * evidence[:, -1:] + weights.entry
-        )
-        return scores
+    def scores(self, evidence: tuple[np.ndarray, np.ndarray], weights: Weights) -> np.ndarray:
+        """(frames, states + 2), as a `Decoder` takes them."""
+        (densities, odds), loop = evidence, self.loop
+        activity = -weights.activity * (odds[:, 0] + weights.lean)
+        onset = weights.onset * odds[:, 1] + weights.entry
+        backgrounds, entries = np.sum(loop.label == BACKGROUND), np.flatnonzero(loop.entry)
+        scale = np.float32(weights.gaussians)
+        return weigh(densities, scale, odds, backgrounds, activity, entries, onset)
 
     def decoder(self) -> Decoder:
         return Decoder(self.loop, self.settings.front.frame_rate)

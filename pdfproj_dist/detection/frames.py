@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 import soxr
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
+from scipy.ndimage import maximum_filter1d
 
 from pdfproj_dist.detection.band_powers import Analysis, band_powers
+from pdfproj_dist.detection.cues import loudest_band_cues
 from pdfproj_dist.limits import Count, Frames, Positive, SampleRate, Share
 from pdfproj_dist.projection.cepstral import mel_centres
 from pdfproj_dist.projection.segmentation import OVERLAP
@@ -162,24 +163,14 @@ class FrontEnd:
         The cues describe the loudest band against its surroundings. They say little of the label,
         so a few calls of each label are enough to learn them from.
         """
-        frames = np.arange(len(levels))
-
-        def shifted(by: int) -> np.ndarray:
-            return np.clip(frames + by, 0, len(levels) - 1)
-
-        cepstra = levels @ self._dct
-        moving, reach = cepstra[:, : self.deltas], self.delta_reach
-        columns = [cepstra, moving[shifted(reach)] - moving[shifted(-reach)]]
-        for width, peak_distances, band_distances in self.smoothings:
-            smooth = uniform_filter1d(levels, width, axis=0, mode="nearest")
-            band = smooth.argmax(axis=1)
-            peak = smooth[frames, band]
-            per_register = self.bands // self.registers
-            registers = np.maximum.reduce([smooth[:, i::per_register] for i in range(per_register)])
-            columns += [registers, peak, band.astype(np.float32), smooth.mean(axis=1)]
-            for sign in (-1, 1):
-                columns += [peak - peak[shifted(sign * by)] for by in peak_distances]
-                columns += [peak - smooth[shifted(sign * by), band] for by in band_distances]
+        cepstra, reach = levels @ self._dct, self.delta_reach
+        moving = cepstra[np.arange(-reach, len(levels) + reach).clip(0, len(levels) - 1)]
+        deltas = moving[2 * reach :] - moving[: len(levels)]
+        columns = [cepstra, deltas[:, : self.deltas]]
+        for width, *distances in self.smoothings:
+            to_peak, to_band = (np.array(each, np.int64) for each in distances)
+            columns.append(loudest_band_cues(levels, width, self.registers, to_peak, to_band))
+            peak = columns[-1][:, self.registers].copy()
             for back in self.peak_reaches:
                 size = back + 1 + min(back, self.peak_lead)
                 nearby = maximum_filter1d(peak, size, mode="nearest", origin=back - size // 2)
@@ -203,25 +194,29 @@ class Levels:
         front, step = self._front, self._front.floor_step
         held = self._held = np.concatenate([self._held, self._bands.push(samples, last)])
         total, size = self._first + len(held), front.floor_pooling
-        levels = [held[:0]]
-        if len(held) < size or (total < front.first_steps * step and not last):
-            return levels[0]
-        pooled = (
-            held[: len(held) // size * size].reshape(-1, size, front.bands).mean(axis=1).T.copy()
-        )
-        depth = np.float32(10 ** (-front.range_db / 10))
-        while self._done < total:
-            index = self._done // step
+        is_early = len(held) < size or (total < front.first_steps * step and not last)
+        if is_early or total == self._done:
+            return held[:0]
+        pools = held[: len(held) // size * size]
+        pooled = np.divide(sum(pools[each::size] for each in range(size)), size).T.copy()
+        steps = np.arange(self._done, total) // step
+        quiet, loud = [], []
+        for index in range(steps[0], steps[-1] + 1):
             edge = max(index, front.first_steps) * step - self._first
             past = np.sort(
                 pooled[:, max(0, edge - front.floor_steps * step) // size : edge // size]
             )
-            stop = min((index + 1) * step, total)
-            power = held[self._done - self._first : stop - self._first]
-            loudest = np.maximum(power.max(axis=1, keepdims=True), past[:, -1].max())
-            floor = past[:, int(front.floor_quantile * past.shape[1])] + depth * loudest + SILENCE
-            levels.append(np.log1p(power / floor))
-            self._done = stop
+            quiet.append(past[:, int(front.floor_quantile * past.shape[1])].copy())
+            loud.append(past[:, -1].max())
+        power, steps = held[self._done - self._first :], steps - steps[0]
+        loudest = np.maximum(row_maxima(power), np.array(loud)[steps])
+        floor = np.array(quiet)[steps]
+        floor += np.float32(10 ** (-front.range_db / 10)) * loudest[:, None] + SILENCE
         first = max(0, total // step - front.floor_steps) * step
-        self._held, self._first = held[first - self._first :], first
-        return np.concatenate(levels)
+        self._held, self._first, self._done = held[first - self._first :], first, total
+        return np.log1p(np.divide(power, floor, out=floor), out=floor)
+
+
+def row_maxima(values: np.ndarray) -> np.ndarray:
+    """`values.max(axis=1)`, which is several times slower for short rows."""
+    return values[np.arange(len(values)), values.argmax(axis=1)]

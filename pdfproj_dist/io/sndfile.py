@@ -117,12 +117,16 @@ def _blocks(
 def _whole(
     audio: AudioFile, file: soundfile.SoundFile, in_low_bytes: bool, frame: int
 ) -> Iterator[tuple[int, np.ndarray]]:
-    end = 0
-    for position, block in _blocks(file, frame, "int32" if in_low_bytes else "float32"):
+    # libsndfile takes several times as long as NumPy to make floats of 16-bit samples.
+    end, dtype = 0, "int32" if in_low_bytes else "int16" if file.subtype == "PCM_16" else "float32"
+    for position, block in _blocks(file, frame, dtype):
         end = position + len(block)
         if end == file.frames and audio.head.startswith(b"fLaC"):
             _refuse_joined_flac(audio)
-        yield position, (block << 8).astype(np.float32) / 2**31 if in_low_bytes else block
+        if dtype != "float32":
+            block = (block << 8 if in_low_bytes else block).astype(np.float32)
+            block *= 2.0**-31 if in_low_bytes else 2.0**-15
+        yield position, block
     if end < file.frames - _LOSSY_SLACK_FRAMES * _is_lossy(file):
         raise cut_short(audio.path)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -281,6 +282,9 @@ class _ClipJudge:
 
     def __init__(self, model: Model, detector: ClipDetector, tape: _Tape) -> None:
         self._model, self._settings, self._tape = model, detector.excerpts, tape
+        if (references := model.head.references) is not None and references.kind.any():
+            # A model that has trained on noisy copies gains nothing from the stronger versions.
+            self._settings = replace(self._settings, strengths=self._settings.strengths[:1])
         design, lengths = model.design, model.statistics.lengths
         view = design.spectral_view
         chosen = (view.branch, model.hmms[design.views.index(view)]) if view else None

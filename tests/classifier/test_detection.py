@@ -78,8 +78,8 @@ def test_denoising_without_noise_changes_nothing():
 
 
 def test_memory_does_not_grow_with_length():
-    figures = uses.detection_cost(classifier(), clips(15, 16), lengths=(40, 100))
-    assert figures["peak MB, 100 s"] < 1.2 * figures["peak MB, 40 s"]
+    figures = uses.detection_cost(classifier(), clips(15, 16), lengths=(80, 200))  # past one batch
+    assert figures["peak MB, 200 s"] < 1.2 * figures["peak MB, 80 s"]
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_mlflow_has_the_figures_the_curve_and_every_model(finished, tracking_uri
     experiment = store.get_experiment_by_name(summary["name"]).experiment_id
     runs = {each.info.run_name: each for each in store.search_runs([experiment])}
     assert {each.info.status for each in runs.values()} == {"FINISHED"}
-    parent = runs[summary["name"]]
+    (parent,) = (each for each in runs.values() if "mlflow.parentRunId" not in each.data.tags)
     assert parent.data.metrics["f1"] == runs["fold test"].data.metrics["f1"] == summary["f1"]
     curve = store.get_metric_history(parent.info.run_id, "by_threshold_percent/recall")
     assert [p.value for p in sorted(curve, key=lambda p: p.step)] == summary["curve"]["recall"]

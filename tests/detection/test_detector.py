@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soxr
+from scipy.ndimage import grey_opening, uniform_filter1d
 
 from pdfproj_dist import EventDetector, InputError, load_model
 from pdfproj_dist.data.synthetic import SAMPLE_RATE, demo_recording
 from pdfproj_dist.detection.band_powers import Analysis, band_powers
+from pdfproj_dist.detection.clip_finder import opening
 from pdfproj_dist.detection.confirming import Shortcut
+from pdfproj_dist.detection.cues import loudest_band_cues
 from pdfproj_dist.detection.frames import FrontEnd, Levels, Windowed
 from pdfproj_dist.detection.loop import PROPOSAL
 from pdfproj_dist.model.detection import Listener, detect
@@ -200,7 +203,7 @@ def test_the_fusion_is_spared_only_typical_proposals_of_labels_that_it_does_not_
     verdicts = np.eye(4)[truth]
     shortcut = Shortcut.fit(proposals, verdicts, truth)
     taken = shortcut.takes(proposals)
-    assert np.bincount(proposals["label"], taken) == pytest.approx([285, 285, 0], abs=3)
+    assert np.bincount(proposals["label"], taken) == pytest.approx([294, 294, 0], abs=3)
     assert not taken[proposals["fit"] < -2.5].any()
     # Neither a few proposals, nor a fusion that is as often wrong, show the loop to be enough.
     few = Shortcut.fit(proposals[:200], verdicts[:200], truth[:200])
@@ -218,3 +221,21 @@ def test_a_shortcuts_verdict_stands_in_for_the_fusions():
     assert len({label for *_, label in marks}) == 2
     assert {event.label for event in events} == {model.labels[0]}
     assert len(events) >= len(marks)
+
+
+@pytest.mark.parametrize(("shape", "width"), [((300,), 1), ((300, 4), 41), ((9, 2), 33)])
+def test_the_opening_is_scipys(shape, width):
+    values = np.random.default_rng(0).normal(size=shape)
+    np.testing.assert_array_equal(opening(values, width), grey_opening(values, width, axes=0))
+
+
+def test_the_loudest_bands_cues_are_numpys():
+    levels, frames = np.random.default_rng(0).random((50, 8), np.float32), np.arange(50)
+    smooth = uniform_filter1d(levels, 3, axis=0, mode="nearest")
+    peak, band = smooth.max(axis=1), smooth.argmax(axis=1)
+    expected = [smooth.reshape(50, 2, 4).max(axis=2), peak, band, smooth.mean(axis=1)]
+    for sign in (-1, 1):
+        near, far = ((frames + sign * by).clip(0, 49) for by in (2, 5))
+        expected += [peak - peak[near], peak - smooth[far, band]]
+    found = loudest_band_cues(levels, 3, 2, np.array([2]), np.array([5]))
+    np.testing.assert_allclose(found, np.column_stack(expected), atol=1e-6)

@@ -94,7 +94,7 @@ def test_an_archive_is_scanned_past_its_bad_files_and_then_only_what_is_new(
     least = events.loc[events.probability.idxmin()]
     assert page.count("<audio") == 12
     for text in page, (out / "review.html").read_text():
-        assert f"{least.path}, {least.start:.2f} s to {least.end:.2f} s" in text
+        assert f">{least.start:.2f} s to {least.end:.2f} s<" in text
     problems = table(out, "files.csv").problem.tolist()
     assert (problems[0], "cut short" in problems[1], "not audio" in problems[2]) == ("", True, True)
     assert (summary["bad_files"], job_status(out).state) == (2, "finished")
@@ -192,6 +192,7 @@ def test_a_scan_is_killed_submitted_cancelled_and_resumed(scan, model, tmp_path)
         local.until(gate.held)
         family = local.family()
         local.signal_group(signal.SIGKILL)
+        local.ends_with(-signal.SIGKILL)
         wait_for(lambda: not any(map(is_alive, family)))
         assert job_status(out).state == "dead"
         earlier = pieces(out)

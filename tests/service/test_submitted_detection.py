@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from detection.test_detector import assert_finds, recording
-from scans.archive import write_recording
+import soundfile
+from detection.test_detector import RATE, detector, recording
 from service.outcomes import logged_runs
 from service.processes import Cluster, Gate, ended, wait_for
 
@@ -22,7 +22,7 @@ def test_a_detection_job_is_submitted_cancelled_and_resumed(
 ):
     rows = ["path,start,end,label,split"]
     for n, split in enumerate(["train"] * 4 + ["test"]):
-        write_recording(tmp_path / f"{n}.wav", [n])
+        soundfile.write(tmp_path / f"{n}.wav", recording(n)[0], RATE, "FLOAT")
         rows += [f"{n}.wav,{start},{end},{label},{split}" for start, end, label in recording(n)[1]]
     (tmp_path / "events.csv").write_text("\n".join(rows))
     (tmp_path / "job.toml").write_text(JOB)
@@ -44,4 +44,7 @@ def test_a_detection_job_is_submitted_cancelled_and_resumed(
     assert main(command) == 0
     status = ended(out)
     assert (status.state, status.tracking_error) == ("finished", None)
-    assert_finds(load_model(out).detect(tmp_path / "4.wav"), recording(4)[1])
+    expected = detector().detect(recording(4)[0])
+    assert len(expected) >= 16
+    found = load_model(out).detect(tmp_path / "4.wav")
+    assert found == [pytest.approx(event, abs=2e-4) for event in expected]
