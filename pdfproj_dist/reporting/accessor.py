@@ -128,7 +128,7 @@ class CubeAccessor:
             As for `mixture`.
         """
         cube = self._judged()
-        predicted = cube.pdfproj.predict(subset, **options)
+        predicted = CubeAccessor(cube).predict(subset, **options)
         return count_errors(predicted.values, cube.truth.values)["error_rate"]
 
     def error_curve(
@@ -302,7 +302,8 @@ class CubeAccessor:
         subset
             As for `mixture`.
         """
-        cube = self._judged().pdfproj._only(subset)
+        # `.pdfproj` would tie the arrays into a cycle, which outlives them until a collection.
+        cube = CubeAccessor(self._judged())._only(subset)
         return Scored(*_likelihoods(cube), _positions(cube.truth.values, cube.label.values))
 
     @property

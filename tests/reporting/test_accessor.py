@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from pdfproj_dist import InputError
-from pdfproj_dist.reporting.accessor import open_cube
+from pdfproj_dist.reporting.accessor import CubeAccessor, open_cube
 
 
 def test_the_accessor_repeats_the_summary(cube, summary):
@@ -19,6 +21,19 @@ def test_the_accessor_repeats_the_summary(cube, summary):
     for key, values in cube.pdfproj.branches().items():
         np.testing.assert_allclose(values, [branch[key] for branch in summary["branches"]])
     assert np.trace(cube.pdfproj.confusion()) == summary["clips"] - summary["errors"]
+
+
+def test_a_slab_is_freed_without_a_collection(cube):
+    """Workers seldom collect, so a report would otherwise come to hold the whole cube."""
+    gc.disable()
+    try:
+        slab = cube.isel(clip=slice(8)).compute().copy(deep=True)
+        values = weakref.ref(slab.log_likelihood.values)
+        CubeAccessor(slab).scored()
+        del slab
+        assert values() is None
+    finally:
+        gc.enable()
 
 
 def test_the_mixture_is_eq_6_however_the_weights_are_given(cube):
