@@ -12,7 +12,6 @@ from typing import Literal
 
 import numpy as np
 import soundfile
-from scipy.signal import lfilter
 
 from pdfproj_dist.data.event_tables import audacity_lines
 
@@ -134,9 +133,15 @@ def _record(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     heard = sound.copy()
     for delay in rng.integers(60, 900, size=4):
         heard[delay:] += rng.uniform(-0.25, 0.25) * sound[:-delay]
-    noise = lfilter([1], [1, -rng.uniform(0.7, 0.95)], rng.standard_normal(CLIP_SAMPLES))
+    noise = _room_noise(CLIP_SAMPLES, rng)
     heard += noise * heard.std() / noise.std() * 10 ** (-rng.uniform(15, 30) / 20)
     return heard * rng.uniform(0.3, 0.8) / np.abs(heard).max()
+
+
+def _room_noise(samples: int, rng: np.random.Generator) -> np.ndarray:
+    from scipy.signal import lfilter  # slow to import, and every job imports this module
+
+    return lfilter([1], [1, -rng.uniform(0.7, 0.95)], rng.standard_normal(samples))
 
 
 def demo_recordings(labels: int, events: int) -> int:
@@ -151,9 +156,7 @@ def demo_recording(number: int, labels: int, seed: int) -> tuple[np.ndarray, lis
     others = labels + rng.integers(2, size=_EVENTS_OF_A_RECORDING // 4)
     kinds = rng.permutation(np.concatenate([marked, others]))
     onsets = (rng.uniform(0.1, 0.6, len(kinds)) * SAMPLE_RATE + CLIP_SAMPLES).astype(int).cumsum()
-    noise = lfilter(
-        [1], [1, -rng.uniform(0.7, 0.95)], rng.standard_normal(onsets[-1] + SAMPLE_RATE)
-    )
+    noise = _room_noise(onsets[-1] + SAMPLE_RATE, rng)
     drift = np.sin(np.arange(len(noise)) / SAMPLE_RATE / 3 + rng.uniform(0, 7))
     samples, marks = _NOISE_LEVEL * noise / noise.std() * 2**drift, []
     for onset, kind in zip(onsets, kinds.tolist(), strict=True):

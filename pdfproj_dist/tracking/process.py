@@ -22,6 +22,7 @@ ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # MLflow resends only what is safe to repeat
     "MLFLOW_UV_AUTO_DETECT": "false",  # or the working directory's uv project joins the model
+    "OPENBLAS_NUM_THREADS": "1",  # it does no arithmetic, and idle threads spin as they start
 }
 _IDLE_SECONDS = 10
 _idle: dict[int, list["WriterProcess"]] = {}  # by the id of its parent, which may since have forked

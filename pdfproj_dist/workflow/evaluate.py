@@ -1,6 +1,6 @@
 """Testing a plan's classifiers on their folds, beside the baselines, and summing up the results."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ TITLES = {
     "cepstral": "Cepstral branches",
 }
 SLAB_VALUES = 1 << 23  # the most of the cube that a step holds
-_SVM_CLIPS = 20_000
+_SVM_CLIPS, _FEW_CLIPS = 20_000, 500
 _SLAB_CLIPS, _FEWEST_SLABS = 2048, 2
 
 CubeParts = list[tuple[np.ndarray, list[Rows]]]  # by fit: which of some clips, and their scores
@@ -92,14 +92,14 @@ def evaluate(training: Training) -> Evaluation:
             "deciding", choices_of, parts=parts, annealing=design.rule.annealing, **arguments
         )
 
-    def svm(fit: int) -> Piece:
+    def svm_clips(fit: int) -> _SvmClips:
         clips = plan.sample(plan.originals(folds.training(fit)), _SVM_CLIPS, least=2)
         blocks = np.array_split(clips, -(-len(clips) // SHARD_CLIPS))
         sample = plan.sample(plan.originals(folds.training(fit)), SHARD_CLIPS)
         first, *spectra = (
             plan.select(c).of(training.spectra, "spectra") for c in (sample, *blocks)
         )
-        return add("deciding", svm_of, sample=first, spectra=spectra, truth=truth[clips])
+        return _SvmClips(first, spectra, truth[clips])
 
     tested = tested_rows(plan)
     clips = plan.sample((folds.roles == TESTED).any(axis=0), slab_clips, least=1)
@@ -111,7 +111,11 @@ def evaluate(training: Training) -> Evaluation:
         clips = plan.sample(plan.originals(folds.validation(fit)), slab_clips, least=1)
         parts = [(np.ones(len(clips), bool), training.cube(fit, plan.select(clips)))]
         choices[fit], classifiers[fit] = choose(clips, parts), training.classifier(fit)
-    machines = {fit: svm(fit) for fit in folds.test_fits}
+    machines = {}
+    # A small job's SVMs take less time than a second worker would to import scikit-learn.
+    for some in [folds.test_fits] if len(tested) <= _FEW_CLIPS else zip(folds.test_fits):
+        pieces = training.executor.add_each("deciding", svm_of, [*map(svm_clips, some)])
+        machines |= dict(zip(some, pieces, strict=True))
 
     size = min(slab_clips, _SLAB_CLIPS, -(-len(tested) // _FEWEST_SLABS))
     edges = np.append(np.arange(0, len(tested), size), len(tested))
@@ -174,10 +178,17 @@ def _mixtures(choices: Mapping[str, np.ndarray]) -> dict[str, Mixture]:
     }
 
 
-def svm_of(sample: Rows, spectra: Sequence[Rows], truth: np.ndarray) -> Arrays:
-    blocks = (each.load() for each in spectra)
-    weights, intercepts = fit_svm(sample.load().astype(np.float32), blocks, truth)
-    return {"weights": weights, "intercepts": intercepts}
+class _SvmClips(NamedTuple):
+    sample: Rows  # for the principal components
+    spectra: list[Rows]
+    truth: np.ndarray
+
+
+def svm_of(fits: Sequence[_SvmClips]) -> Iterator[Arrays]:
+    for sample, spectra, truth in fits:
+        blocks = (each.load() for each in spectra)
+        weights, intercepts = fit_svm(sample.load().astype(np.float32), blocks, truth)
+        yield {"weights": weights, "intercepts": intercepts}
 
 
 def _curve_subsets(design: Design, search: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
