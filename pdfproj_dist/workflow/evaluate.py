@@ -111,7 +111,7 @@ def evaluate(training: Training) -> Evaluation:
         clips = plan.sample(plan.originals(folds.validation(fit)), slab_clips, least=1)
         parts = [(np.ones(len(clips), bool), training.cube(fit, plan.select(clips)))]
         choices[fit], classifiers[fit] = choose(clips, parts), training.classifier(fit)
-    machines = {}
+    machines: dict[int, Piece] = {}
     # A small job's SVMs take less time than a second worker would to import scikit-learn.
     for some in [folds.test_fits] if len(tested) <= _FEW_CLIPS else zip(folds.test_fits):
         pieces = training.executor.add_each("deciding", svm_of, [*map(svm_clips, some)])
