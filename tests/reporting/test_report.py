@@ -238,18 +238,19 @@ def test_every_row_is_printed(show, classified):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["classified", "detected", "inspected"])
-def test_a_phone_shows_readable_text_and_the_whole_headline(show, kind, request, offline_page):
+def test_a_phone_shows_readable_text_and_the_whole_headline(
+    show, offline_page, classified, detected, inspected
+):
     offline_page.set_viewport_size({"width": 390, "height": 800})
-    for name in ("review.html", "report.html"):
-        page = show(request.getfixturevalue(kind), name)
+    for shown in ([classified], [detected], [inspected], [classified, "review.html"]):
+        page = show(*shown)
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert page.evaluate(SMALLEST_TEXT) >= 11
-    for image in page.locator(".scroll > img").all():  # whose text is 13 px at full size
-        assert image.evaluate("image => image.width / image.naturalWidth") > 0.8
-    for each in page.locator(".headline, .chosen").all():
-        box = each.bounding_box()
-        assert 0 < box["x"] < box["x"] + box["width"] < 390
+        for image in page.locator(".scroll > img").all():  # whose text is 13 px at full size
+            assert image.evaluate("image => image.width / image.naturalWidth") > 0.8
+        for each in page.locator(".headline, .chosen").all():
+            box = each.bounding_box()
+            assert 0 < box["x"] < box["x"] + box["width"] < 390
 
 
 def test_links_work_in_a_sandboxed_frame_like_mlflows(page, inspected):

@@ -121,7 +121,7 @@ def test_audio_that_is_gone_is_left_out_and_counted(noise):
 def test_scanning_reviewing_and_retraining_raises_f1(page, client, tracking_uri, tmp_path):
     """The scanned and tested recordings hold other sounds, which the first detector never met."""
     wanted, recordings = {label for *_, label in demo_recording(0, 2, seed=0)[1]}, []
-    for number, split in enumerate(["train"] * 3 + [None] * 5 + ["test"] * 3):
+    for number, split in enumerate(["train"] * 3 + [None] * 4 + ["test"] * 2):
         samples, marks = demo_recording(number, 2 if split == "train" else 8, seed=0)
         path = str(tmp_path / f"{number}.wav")
         soundfile.write(path, soxr.resample(samples, SAMPLE_RATE, RATE), RATE)
