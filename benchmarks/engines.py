@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 import cyclopts
 import numpy as np
+from hmmlearn.hmm import GaussianHMM
 from threadpoolctl import threadpool_limits
 
 from pdfproj_dist.data.synthetic import SAMPLE_RATE
+from pdfproj_dist.hmm.bridge import to_hmmlearn
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.scoring import score
-from pdfproj_dist.hmm.training import Recipe, train
+from pdfproj_dist.hmm.training import Recipe, Trainer, time_slices, train
 from pdfproj_dist.io.decoding import decode
 from pdfproj_dist.model.settings import PRESETS
 from pdfproj_dist.projection.branch import Branch, common_shift, project_clips
@@ -76,12 +78,32 @@ def ours(sample: Sample) -> float:
 
 
 def hmmlearn(sample: Sample) -> float:
-    from hmmlearn.hmm import GaussianHMM
+    """As it comes: started by k-means, with logarithms, for every step."""
+    return _time_hmmlearn(
+        sample, lambda _: GaussianHMM(RECIPE.states, "full", n_iter=RECIPE.steps, random_state=0)
+    )
 
+
+def hmmlearn_tuned(sample: Sample) -> float:
+    """With our start, our rule for stopping, and its quicker `implementation="scaling"`."""
+
+    def start(sequences: Sequences) -> GaussianHMM:
+        trainer = Trainer(sequences, RECIPE)
+        first = trainer.finish(trainer.begin(time_slices(sequences, RECIPE.states)))
+        return to_hmmlearn(first, sequences.dimension).set_params(
+            n_iter=RECIPE.steps,
+            tol=RECIPE.tolerance * sequences.frames.size,
+            implementation="scaling",
+        )
+
+    return _time_hmmlearn(sample, start)
+
+
+def _time_hmmlearn(sample: Sample, start: Callable[[Sequences], GaussianHMM]) -> float:
     logging.getLogger("hmmlearn.base").setLevel(logging.ERROR)
 
     def fit(clips: np.ndarray) -> GaussianHMM:
-        model = GaussianHMM(RECIPE.states, "full", n_iter=RECIPE.steps, random_state=0)
+        model = start(_sequences(clips))
         return model.fit(np.concatenate(clips, dtype=np.float64), [clips.shape[1]] * len(clips))
 
     fitting, models = _timed(lambda: [fit(each) for each in sample.training])
@@ -122,7 +144,7 @@ def dynamax(sample: Sample) -> float:
     return sample.scaled(fitting / len(models), scoring / len(models) / len(sample.tested))
 
 
-ENGINES = {"ours": ours, "hmmlearn": hmmlearn, "dynamax": dynamax}
+ENGINES = {"ours": ours, "hmmlearn": hmmlearn, "tuned": hmmlearn_tuned, "dynamax": dynamax}
 
 
 def core_seconds(audio: Path, branch: Branch, engines: Sequence[str], labels: int) -> dict:

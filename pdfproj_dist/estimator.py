@@ -1,5 +1,6 @@
 """The classifier under scikit-learn's conventions."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -20,6 +21,7 @@ from pdfproj_dist.heads.mixture import PAPER_ANNEALING
 from pdfproj_dist.heads.novelty import FALSE_ALARM_RATE
 from pdfproj_dist.io.decoding import decode_with_header
 from pdfproj_dist.io.waveforms import check_waveform, stream_waveform
+from pdfproj_dist.model.adaptation import adapt, sample_for_adapting
 from pdfproj_dist.model.detection import Event, Listener, detect, detect_in_file
 from pdfproj_dist.model.files import read_model, write_model
 from pdfproj_dist.model.model import Model, Verdicts
@@ -255,6 +257,20 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             As for `detect`.
         """
         return Listener(self._model(), _known_rate(self._rate(sample_rate)), threshold)
+
+    def adapt(self, X: Clips, sample_rate: int | None = None) -> Self:
+        """Return a copy that is fitted to a new microphone or room.
+
+        Parameters
+        ----------
+        X
+            Unlabelled clips recorded there, of trained labels: 10 or more, of as many as may be.
+        sample_rate
+            As for `predict`.
+        """
+        adapted, sample = copy.copy(self), sample_for_adapting(self._model(), _as_list(X))
+        adapted.model_ = adapt(self._model(), self._sounds(sample, sample_rate))
+        return adapted
 
     def synthesise(self, label: Any, count: int = 1, seed: int = 0) -> list[np.ndarray]:
         """Draw waveforms from a label's HMM, at `model_.design.sample_rate`.

@@ -23,7 +23,7 @@ app = App(
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(jobs.demo, jobs.run, jobs.compare, ui.ui, cache.cache),
-    *(classify.predict, classify.evaluate, sounds.detect, sounds.synth),
+    *(classify.predict, classify.evaluate, classify.adapt, sounds.detect, sounds.synth),
     *(service.submit, service.status, service.cancel, service.certificates),
 )
 for position, command in enumerate(_COMMANDS):

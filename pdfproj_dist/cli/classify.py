@@ -1,5 +1,7 @@
 """The commands that apply a saved classifier to clips."""
 
+import os
+
 from pdfproj_dist.cli.models import ready_model
 from pdfproj_dist.cli.output import (
     error_cells,
@@ -138,3 +140,30 @@ def evaluate(
         rows = ([each["label"], f"{each['clips']:,}", *error_cells(each)] for each in lines)
         print_table(["Label", "Clips", "Errors", "Rate", "95% interval"], rows)
         print(f"\nMarked unknown, and counted under their likeliest label: {result['unknown']:,}")
+
+
+def adapt(model: str, sources: list[str], /, *, out: str) -> None:
+    """Fit a saved classifier to a new microphone or room, from unlabelled clips recorded there.
+
+    Parameters
+    ----------
+    model
+        A model's folder, or its run's. It stays as it is.
+    sources
+        Audio files, folders of them, or manifests: 10 clips or more, of as many labels as may be.
+    out
+        The folder for the adapted model.
+    """
+    from pdfproj_dist.data.sources import find_audio
+    from pdfproj_dist.io.locations import absolute, join
+    from pdfproj_dist.model.adaptation import adapt_to_files
+    from pdfproj_dist.model.files import write_model
+
+    own = absolute(model), join(absolute(model), "model")
+    if os.path.realpath(absolute(out)) in map(os.path.realpath, own):
+        raise InputError(f"{out}: holds the model to be adapted. Give --out another folder.")
+    clips, problems = find_audio(sources)
+    if problems:
+        raise InputError(*(cause for _, cause in problems))
+    write_model(adapt_to_files(ready_model(model), clips), out)
+    print(f"The adapted model is in {out}")

@@ -1,22 +1,25 @@
 """Ridge regression from a clip's statistics to its label: the fusion's discriminative half.
 
-There are two regressions. The first reads descriptors and state statistics together. The second
-reads descriptors alone, and carries over better to a speaker or tuning that it has not met.
+The first regression reads all the statistics. The others read only those of the spectrum, or only
+those of its change in time, so that the fusion can discount whichever says little about the labels.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from pdfproj_dist.heads.calibration import cross_entropy, sample_size, stack
-
-REGRESSIONS = 2
-_STATE_SHARE = 0.3
+# Each regression's share of its kernel from spectral descriptors, dynamic ones, and states.
+REGRESSIONS = {
+    "whole_regression": (0.25, 0.45, 0.3),
+    "spectral_regression": (0.5, 0, 0.5),
+    "dynamic_regression": (0, 1, 0),
+}
+_PENALTY = 0.3  # choosing it by validation gains nothing
 _TYPICAL_SPREAD = 0.3  # of its block, added to a value's own so that a steady one is not blown up
-_PENALTIES = (0.3, 0.03, 1.5)  # the first is used when no clip can be held out
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Layout:
 
     descriptors: tuple[int, ...]
     states: tuple[int, ...]
+    dynamic: tuple[bool, ...]  # for each block of descriptors, whether it describes change
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -49,14 +53,30 @@ class Layout:
             some *= np.repeat((lengths * share + 1e-6) ** -0.5, self.sizes, axis=1)
         return rows
 
+    def kernels(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Normalised rows' kernel in each regression, and each value's weight in it."""
+        groups = [*map(int, self.dynamic), *[2] * len(self.states)]
+        parts, first = np.zeros((3, len(rows), len(rows)), np.float32), 0
+        for group, run in groupby(zip(groups, self.sizes, strict=True), lambda block: block[0]):
+            some = rows[:, first : (first := first + sum(size for _, size in run))]
+            parts[group] += some @ some.T
+        lengths = np.bincount(groups, minlength=3) / [
+            *[len(self.dynamic) or 1] * 2,
+            len(self.states),
+        ]
+        shares = np.array([*REGRESSIONS.values()]) * (lengths > 0)
+        shares /= (shares.sum(axis=1, keepdims=True) * lengths).clip(1e-9)
+        shares = shares.astype(np.float32)
+        return np.tensordot(shares, parts, 1), shares[:, np.repeat(groups, self.sizes)]
+
 
 class Ridge(NamedTuple):
     centre: np.ndarray  # (values,)
     scales: np.ndarray  # (values,)
-    weights: np.ndarray  # (values, labels, REGRESSIONS)
+    weights: np.ndarray  # (values, labels, regressions)
 
     def outputs(self, rows: np.ndarray, layout: Layout) -> np.ndarray:
-        """Scores (clips, labels, REGRESSIONS). Overwrites `rows`."""
+        """Scores (clips, labels, regressions). Overwrites `rows`."""
         rows = layout.normalise(rows, self.centre, self.scales)
         flat = rows @ self.weights.reshape(len(self.centre), -1)
         return flat.reshape(len(rows), *self.weights.shape[1:])
@@ -75,45 +95,40 @@ def fit_ridge(
     A row whose inner fold is negative is never held out. Given the normalised rows and inner folds
     of `others`, the outputs are theirs instead.
     """
-    split = sum(layout.descriptors)
-    kernels = [half @ half.T for half in (rows[:, :split], rows[:, split:])]
+    kernels, shares = layout.kernels(rows)
     targets = np.eye(labels, dtype=np.float32)[truth] - np.float32(1 / labels)
-    folds = np.unique(inner_fold[inner_fold >= 0])
-    weights = np.empty((rows.shape[1], labels, REGRESSIONS), np.float32)
-    outputs = np.zeros((len(others[0] if others else rows), labels, REGRESSIONS), np.float32)
-    for index, state_share in enumerate((_STATE_SHARE, 0.0) if split else (1.0, 1.0)):
-        kernel = (1 - state_share) * kernels[0] + state_share * kernels[1]
-        shares = np.where(np.arange(rows.shape[1]) < split, 1 - state_share, state_share)[:, None]
-        duals = np.zeros((len(folds), len(_PENALTIES), *targets.shape), np.float32)
-        trials = np.zeros(duals.shape[1:], np.float32)
-        for fold, dual in zip(folds, duals, strict=True):
-            inside, outside = inner_fold == fold, np.flatnonzero(inner_fold != fold)
-            known = kernel[outside].take(outside, axis=1)
-            dual[:, outside] = [_solve(known, targets[outside], each) for each in _PENALTIES]
-            trials[:, inside] = kernel[inside] @ dual
-        best = _best_trial(trials[:, inner_fold >= 0], truth[inner_fold >= 0])
-        whole = _solve(kernel, targets, _PENALTIES[best])
-        weights[..., index] = shares * (whole.T @ rows).T
+
+    def duals(kept: np.ndarray) -> np.ndarray:
+        """(regressions, kept rows, labels)."""
+        return np.stack(
+            [_solve(kernel[kept].take(kept, axis=1), targets[kept]) for kernel in kernels]
+        )
+
+    def weights(kept: np.ndarray, solved: np.ndarray) -> np.ndarray:
+        padded = np.zeros((len(rows), labels, len(kernels)), np.float32)
+        padded[kept] = solved.transpose(1, 2, 0)
+        flat = (padded.reshape(len(rows), -1).T @ rows).T
+        return flat.reshape(-1, labels, len(kernels)) * shares.T[:, None]
+
+    every, folds = np.arange(len(rows)), np.unique(inner_fold[inner_fold >= 0])
+    whole = duals(every)
+    outputs = np.zeros((len(others[0] if others else rows), labels, len(kernels)), np.float32)
+    if not (others or len(folds)):
+        outputs[:] = (kernels @ whole).transpose(1, 2, 0)
+    for fold in folds:
+        inside, kept = inner_fold == fold, np.flatnonzero(inner_fold != fold)
         if others:
-            for fold, dual in zip(folds, duals[:, best], strict=True):
-                primal = (shares * (dual.T @ rows).T).astype(np.float32)
-                outputs[others[1] == fold, :, index] = others[0][others[1] == fold] @ primal
+            inside = others[1] == fold
+            outputs[inside] = np.tensordot(others[0][inside], weights(kept, duals(kept)), 1)
         else:
-            outputs[..., index] = trials[best] if len(folds) else kernel @ whole
-    return weights, outputs
+            outputs[inside] = (kernels[:, inside].take(kept, axis=2) @ duals(kept)).transpose(
+                1, 2, 0
+            )
+    return weights(every, whole), outputs
 
 
-def _solve(kernel: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray:
-    system = kernel.copy()
-    system[np.diag_indices_from(system)] += penalty
-    factor = scipy.linalg.cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+def _solve(kernel: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Overwrites the kernel."""
+    kernel[np.diag_indices_from(kernel)] += _PENALTY
+    factor = scipy.linalg.cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
     return scipy.linalg.cho_solve(factor, targets, check_finite=False)
-
-
-def _best_trial(trials: np.ndarray, truth: np.ndarray) -> int:
-    """The trial whose held-out outputs (clips, labels) lose least once they are calibrated."""
-    if not len(truth):
-        return 0
-    few = slice(None, None, -(-len(truth) // sample_size(trials.shape[2])))
-    logits = (each * stack(each[few, :, None], truth[few]) for each in trials)
-    return int(np.argmin([cross_entropy(each, truth)[0] for each in logits]))

@@ -24,7 +24,9 @@ class Evidence(NamedTuple):
     n_samples: np.ndarray  # (clips,): N of eq. 6
     regressions: np.ndarray  # (clips, labels, regressions); none outside the fusion
     # Only `Novelty.familiarity` reads these two.
-    log_j: np.ndarray = np.empty(0)  # (clips, branches)
+    baselines: np.ndarray = np.empty(
+        0
+    )  # (clips, branches, 2): log J, and a steady sound's log p(Z)
     descriptors: np.ndarray = np.empty(0)  # (clips, values)
 
     @classmethod

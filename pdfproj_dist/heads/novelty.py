@@ -2,116 +2,25 @@
 
 A clip is compared with its likeliest label's own clips, by several cues. Each is standardised on
 that label's held-out clips, so all labels can pool their scores for one conformal threshold.
-Training copies of each kind are a population of their own, so a noisy clip meets noisy clips.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from pdfproj_dist.heads.head import Evidence
 from pdfproj_dist.heads.mixture import behind_best
+from pdfproj_dist.heads.references import Families, References
 
 FALSE_ALARM_RATE = 0.05
-_PENALTY = 0.3
-_SKETCH_VALUES, _SMALLEST_SKETCH = 1 << 15, 1024  # over all labels; and for each
 _PRIOR_CLIPS = 8  # that the spread of all labels counts as, in each label's own
-_RESIDUAL_WEIGHT = 2
-# No cue makes up for another by more than so many deviations: a pure tone is very likely indeed.
-_CONTRAST_CEILING, _LIKELIHOOD_CEILING = 1, 2
 _IN_SAMPLE_SHARE = 0.2  # of its training clips' lead, under which a clip is unknown
 UNBOUNDED = 1e9
-
-
-class References(NamedTuple):
-    """Descriptors of some of each label's clips, scaled for that label and sketched."""
-
-    rows: np.ndarray  # (references, sketch), less the label's centre
-    label: np.ndarray  # (references,)
-    kind: np.ndarray  # (references,): 0, or the kind of training copy
-    source: np.ndarray  # (references,): the clip's name
-    scales: np.ndarray  # (labels, families)
-    centres: np.ndarray  # (labels, sketch)
-    penalty: np.ndarray  # ()
-
-    @classmethod
-    def of_label(
-        cls,
-        descriptors: np.ndarray,
-        families: Sequence[int],
-        label: int,
-        labels: int,
-        kind: np.ndarray,
-        source: np.ndarray,
-    ) -> "References":
-        """One label's references. Each family of descriptors gets the same variance."""
-        variance = descriptors[kind == 0].var(axis=0, dtype=np.float32)
-        totals = np.add.reduceat(variance, np.cumsum(families) - families)
-        scales = (len(families) * totals + 1e-3 * totals.mean() + 1e-9) ** -0.5
-        size = min(sum(families), max(_SMALLEST_SKETCH, _SKETCH_VALUES // labels))
-        rows = _sketch(descriptors * np.repeat(scales, families), size)
-        centre = rows[kind == 0].mean(axis=0, keepdims=True)
-        rows = (rows - centre).clip(-6e4, 6e4).astype(np.float16)
-        own = np.full(len(rows), label)
-        return cls(rows, own, kind, source, scales[None], centre, np.array(_PENALTY))
-
-    @classmethod
-    def join(cls, parts: Sequence["References"]) -> "References":
-        *arrays, penalties = zip(*parts, strict=True)
-        return cls._make([*map(np.concatenate, arrays), penalties[0]])
-
-    def held_out_residuals(self, units: np.ndarray) -> np.ndarray:
-        """Each of one label's references' residual from those of its kind in other units."""
-        residuals = np.empty(len(units))
-        for kind in np.unique(self.kind):
-            own = np.flatnonzero(self.kind == kind)
-            inverse = self._inverse(self.rows[own].astype(np.float32))[0]
-            own_units = units[own] if np.ptp(units[own]) else own
-            for unit in np.unique(own_units):
-                left_out = np.ix_(*[own_units == unit] * 2)
-                residuals[own[own_units == unit]] = np.linalg.inv(inverse[left_out]).diagonal()
-        return np.maximum(residuals - self.penalty, 1e-9)
-
-    def compare(
-        self, descriptors: np.ndarray, families: Sequence[int], labels: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each clip and its label: the least residual, its kind, and the nearest reference."""
-        least = np.full(len(labels), np.inf)
-        kinds, nearest = np.zeros((2, len(labels)), np.intp)
-        for label in np.intersect1d(labels, self.label):
-            clips, scales = np.flatnonzero(labels == label), np.repeat(self.scales[label], families)
-            probes = _sketch(descriptors[clips] * scales, self.rows.shape[1]) - self.centres[label]
-            for kind in np.unique(self.kind[self.label == label]):
-                own = np.flatnonzero((self.label == label) & (self.kind == kind))
-                inverse, offset = self._inverse(rows := self.rows[own].astype(np.float32))
-                kernel = (probes @ rows.T).astype(np.float64) + offset
-                lengths = np.square(probes, dtype=np.float64).sum(axis=1) + offset
-                residual = lengths - ((kernel @ inverse) * kernel).sum(axis=1)
-                better = residual < least[clips]
-                closest = (2 * kernel - np.square(rows).sum(axis=1)).argmax(axis=1)
-                least[clips[better]], kinds[clips[better]] = residual[better], kind
-                nearest[clips[better]] = own[closest[better]]
-        return least.clip(1e-9, UNBOUNDED), kinds, nearest
-
-    def _inverse(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        """The inverse of the penalised kernel, and the large constant in it that frees the mean."""
-        kernel = (rows @ rows.T).astype(np.float64)
-        offset = 100 * (1 + kernel.diagonal().mean())
-        return np.linalg.inv(kernel + offset + self.penalty * np.eye(len(rows))), offset
-
-
-def _sketch(rows: np.ndarray, size: int) -> np.ndarray:
-    """A projection that keeps distances: values under random signs, added into `size` bins."""
-    signed = np.pad(rows * _signs(rows.shape[1]), ((0, 0), (0, -rows.shape[1] % size)))
-    return signed.reshape(len(rows), -1, size).sum(axis=1, dtype=np.float32)
-
-
-@lru_cache(maxsize=4)
-def _signs(count: int) -> np.ndarray:
-    # RandomState's stream is frozen, so a stored model meets the same signs under any NumPy.
-    return np.random.RandomState(0).choice(np.array([-1, 1], np.float32), count)
+# Each cue's weight, and its ceiling in deviations, so that no cue makes up for the rest: a pure
+# tone is very likely indeed. A clip's variety counts only when it has far too little.
+_CONTRAST, _RESIDUAL = (0.5, 2), (1, 2)
+_LIKELIHOOD, _GAIN_OVER_STEADY, _VARIETY = (2, 2), (1, 2), (5, -2)
+LIKELIHOOD_CUES = 3
 
 
 def contrast_cues(evidence: Evidence) -> np.ndarray:
@@ -125,13 +34,17 @@ def contrast_cues(evidence: Evidence) -> np.ndarray:
 
 
 def label_cues(
-    likelihood: np.ndarray, log_j: np.ndarray, n_samples: np.ndarray, residual: np.ndarray
+    likelihood: np.ndarray, baselines: np.ndarray, n_samples: np.ndarray, residuals: np.ndarray
 ) -> np.ndarray:
-    """How well one label explains each clip: log p(Z|H) / N in each view, and the residual.
+    """How well one label explains each clip, as (clips, cues), from its likelihoods in all views.
 
-    The projected likelihood would not do, as it follows a sound's entropy more than its fit.
+    The cues are log p(Z|H) / N; its gain over a steady sound with the clip's own features; their
+    variety, which silence, noise and tones lack; and the residuals. The projected likelihood would
+    not do, as it follows a sound's entropy more than its fit.
     """
-    return np.column_stack([(likelihood - log_j) / n_samples[:, None], -np.log(residual)])
+    log_j, steady = baselines.mean(axis=1).T / n_samples
+    fit = likelihood.mean(axis=1) / n_samples - log_j
+    return np.column_stack([fit, fit - steady, -steady, -residuals])
 
 
 class Cues(NamedTuple):
@@ -176,26 +89,30 @@ class Novelty(NamedTuple):
         )
         _, theirs, ours = np.intersect1d(contrast.row, own.row, return_indices=True)
         theirs, ours = theirs[own.kind[ours] == 0], ours[own.kind[ours] == 0]
-        label, views = own.label[ours], own.values.shape[1] - 1
+        label, residuals = own.label[ours], own.values.shape[1] - LIKELIHOOD_CUES
         cues = np.hstack([contrast.values[theirs], own.values[ours]])
         # A clip drew its label's mean towards itself, which a new clip does not.
         scores = (cues - typical[0, label]) / spread[0, label]
         scores[:, first:] *= counts[0, label] / (counts[0, label] - 1).clip(1)
-        sizes = first, views, 1
-        ceilings = np.repeat([_CONTRAST_CEILING, _LIKELIHOOD_CEILING, UNBOUNDED], sizes)
-        scores = np.minimum(scores, ceilings)
-        by_view = 1 / max(scores[:, first:-1].sum(axis=1).std(), 1)
-        weights = np.repeat([(1 - 1 / labels) / first, by_view, _RESIDUAL_WEIGHT], sizes)
-        weights /= max((scores @ weights).std(), 1)
+        # A mixture's contrast would reject the clips of a small label, as it often mistakes them.
+        leading = [_CONTRAST] if first == 1 else [(0, 0)] * first
+        rows = *leading, _LIKELIHOOD, _GAIN_OVER_STEADY, _VARIETY, *[_RESIDUAL] * residuals
+        weights, ceilings = np.array(rows, float).T
+        novelty = cls(typical, spread, ceilings, weights, np.empty(0))
+        novelty = novelty._replace(weights=weights / max(novelty._combine(scores).std(), 1))
+        return novelty.calibrated_on(novelty._combine(scores))
+
+    def calibrated_on(self, familiarity: np.ndarray) -> "Novelty":
+        """With the thresholds that these known clips give, none of which was trained on."""
         # Weibull's positions are the rate at which a new clip falls below each value.
-        quantiles = np.quantile(scores @ weights, np.linspace(0, 1, 1001), method="weibull")
-        return cls(typical, spread, ceilings, weights, quantiles)
+        steps = np.linspace(0, 1, 1001)
+        return self._replace(quantiles=np.quantile(familiarity, steps, method="weibull"))
 
     @classmethod
     def in_sample(cls, evidence: Evidence) -> "Novelty":
         """From the training clips' own evidence, for when none can be held out."""
-        contrast, (_, labels, views) = contrast_cues(evidence), evidence.cube.shape
-        weights = np.eye(contrast.shape[1] + views + 1)[contrast.shape[1] - 1]
+        contrast, labels = contrast_cues(evidence), evidence.cube.shape[1]
+        weights = np.eye(contrast.shape[1] + LIKELIHOOD_CUES)[contrast.shape[1] - 1]
         lead = np.full((1, labels, len(weights)), contrast[:, -1].mean() + 1e-9)
         ceilings = np.full(len(weights), UNBOUNDED)
         return cls(lead, lead, ceilings, weights, np.array([_IN_SAMPLE_SHARE - 1]))
@@ -205,17 +122,19 @@ class Novelty(NamedTuple):
         evidence: Evidence,
         labels: np.ndarray,
         references: References | None,
-        families: Sequence[int],
+        families: Families,
     ) -> np.ndarray:
         """About 0 for a typical clip of its label, in deviations, and lower for a stranger."""
-        residual, kinds = np.ones(len(labels)), np.zeros(len(labels), np.intp)
+        residuals, kinds = np.empty((len(labels), 0)), np.zeros(len(labels), np.intp)
         if references:
-            residual, kinds, _ = references.compare(evidence.descriptors, families, labels)
+            residuals, kinds, _ = references.compare(evidence.descriptors, families, labels)
         likelihood = evidence.cube[np.arange(len(labels)), labels]
-        own = label_cues(likelihood, evidence.log_j, evidence.n_samples, residual)
+        own = label_cues(likelihood, evidence.baselines, evidence.n_samples, residuals)
         cues = np.hstack([contrast_cues(evidence), own])
-        scores = (cues - self.typical[kinds, labels]) / self.spread[kinds, labels]
-        return np.minimum(scores, self.ceilings) @ self.weights
+        return self._combine((cues - self.typical[kinds, labels]) / self.spread[kinds, labels])
+
+    def _combine(self, scores: np.ndarray) -> np.ndarray:
+        return (np.minimum(scores, self.ceilings) - np.minimum(0, self.ceilings)) @ self.weights
 
     def threshold(self, false_alarm_rate: float) -> float:
         """The familiarity under which this share of trained labels' clips falls."""

@@ -12,6 +12,7 @@ from pdfproj_dist import limits
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import Layout
 from pdfproj_dist.heads.head import Rule
+from pdfproj_dist.heads.references import Families
 from pdfproj_dist.hmm import scoring, training
 from pdfproj_dist.hmm.background import FisherScores
 from pdfproj_dist.hmm.forms import FORMS, Form
@@ -121,7 +122,15 @@ class Design:
         return Layout(
             tuple(n for each in self.described for n in self.descriptors.sizes(each.dimension)),
             tuple(self.fisher_scores.size(view.branch.dimension) for view in self.backgrounds),
+            self.descriptors.dynamic * len(self.described),
         )
+
+    @cached_property
+    def compared(self) -> Families:
+        """Where the families that tell strangers lie among a clip's descriptors."""
+        names, edges = self.descriptors.families, np.cumsum([0, *self.layout.descriptors]).tolist()
+        blocks, step = [*map(slice, edges, edges[1:])], len(self.descriptors.dynamic)
+        return [blocks[names.index(name) :: step] for name in self.descriptors.compared]
 
     @cached_property
     def synthesis_view(self) -> View:

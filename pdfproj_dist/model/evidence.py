@@ -11,6 +11,9 @@ from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.model.design import Design, Engine, View, engine_functions
 from pdfproj_dist.projection.branch import Branch, Projection, by_segment, project_clips
 from pdfproj_dist.projection.segmentation import OVERLAP
+from pdfproj_dist.simd import kernel
+
+_LEAST_VARIANCE = 1e-3
 
 
 def level_of(design: Design, waveform: np.ndarray) -> float:
@@ -39,6 +42,33 @@ def extract(
         if branch in design.described:
             descriptors = design.descriptors.describe(*projection[:2]).astype(design.precision)
         yield projection._replace(log_j=projection.log_j + log_jacobian), descriptors
+
+
+def baselines_of(projection: Projection) -> np.ndarray:
+    """Each clip's log J, and its features' log-likelihood under one Gaussian fitted to them.
+
+    The latter lacks a constant for each segment.
+    """
+    variances = _variances(projection.features, projection.counts) + _LEAST_VARIANCE
+    steady = -0.5 * projection.counts * np.log(variances).sum(axis=1)
+    return np.column_stack([projection.log_j, steady])
+
+
+@kernel
+def _variances(features: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    shape, first = (len(counts), features.shape[1]), 0
+    sums, squares = np.zeros(shape), np.zeros(shape)
+    for clip in range(len(counts)):
+        total, square, count = sums[clip], squares[clip], counts[clip]
+        for t in range(first, first + count):
+            for j in range(len(total)):
+                value = np.float64(features[t, j])
+                total[j] += value
+                square[j] += value * value
+        for j in range(len(total)):
+            square[j] = square[j] / count - (total[j] / count) ** 2
+        first += count
+    return squares
 
 
 class Observed(NamedTuple):
@@ -73,32 +103,19 @@ def join_columns(layout: Layout, clips: int, blocks: Iterable[np.ndarray]) -> np
     return joined
 
 
-def gather_evidence(
-    design: Design,
-    cube: np.ndarray,
-    n_samples: np.ndarray,
-    ridge: Ridge | None,
-    columns: Iterable[np.ndarray],
-) -> Evidence:
-    """What a head reads, from the cube and the ridge's `columns`."""
-    if ridge is None:
-        return Evidence.of(cube, n_samples, None)
-    rows = join_columns(design.layout, len(cube), columns)
-    return Evidence.of(cube, n_samples, ridge.outputs(rows, design.layout))
-
-
 class Bank(NamedTuple):
     """A model's HMMs."""
 
     hmms: tuple[Hmm, ...]  # for each view, a stack over labels
     backgrounds: tuple[Hmm, ...]  # for each view, in the fusion
 
-    def evidence(
-        self, design: Design, ridge: Ridge | None, waveforms: Sequence[np.ndarray]
-    ) -> Evidence:
-        """What the HMMs and the ridge say about conditioned clips."""
+    def observe(
+        self, design: Design, waveforms: Sequence[np.ndarray]
+    ) -> tuple[Evidence, list[np.ndarray]]:
+        """What the HMMs say about conditioned clips, and the columns that a ridge reads."""
         found = dict(zip(design.branches, extract(design, design.branches, waveforms), strict=True))
         columns = [rows for branch in design.described if (rows := found[branch][1]) is not None]
+        descriptors = np.hstack([np.empty((len(waveforms), 0), np.float32), *columns])
         likelihoods = []
         for index, view in enumerate(design.views):
             observed = Observed.of(design, view, found[view.branch][0])
@@ -106,7 +123,17 @@ class Bank(NamedTuple):
             if design.fused:
                 columns.append(observed.statistics(design, self.backgrounds[index]))
         n_samples = np.array([len(waveform) for waveform in waveforms])
-        evidence = gather_evidence(design, np.stack(likelihoods, axis=2), n_samples, ridge, columns)
-        described = [np.empty((len(waveforms), 0), np.float32), *columns[: len(design.described)]]
-        log_j = np.column_stack([found[view.branch][0].log_j for view in design.views])
-        return evidence._replace(log_j=log_j, descriptors=np.hstack(described))
+        by_branch = {branch: baselines_of(projection) for branch, (projection, _) in found.items()}
+        baselines = np.stack([by_branch[view.branch] for view in design.views], axis=1)
+        evidence = Evidence.of(np.stack(likelihoods, axis=2), n_samples, None)
+        return evidence._replace(baselines=baselines, descriptors=descriptors), columns
+
+
+def with_regressions(
+    design: Design, ridge: Ridge | None, evidence: Evidence, columns: Iterable[np.ndarray]
+) -> Evidence:
+    """The evidence, with the ridge's outputs for these `columns`."""
+    if ridge is None:
+        return evidence
+    rows = join_columns(design.layout, len(evidence.cube), columns)
+    return evidence._replace(regressions=ridge.outputs(rows, design.layout))

@@ -31,7 +31,7 @@ def explain(model: Model, sound: Sound) -> Explanation:
     evidence = model.evidence([waveform])
     labels = model.head.calibration.probabilities(design.rule, evidence).argmax(axis=1)
     if (references := model.head.references) and labels[0] in references.label:
-        found = references.compare(evidence.descriptors, design.layout.descriptors, labels)[2]
+        found = references.compare(evidence.descriptors, design.compared, labels)[2]
         nearest = str(references.source[found[0]])
     if (view := design.spectral_view) is None:
         return Explanation(None, None, None, None, nearest)

@@ -17,9 +17,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pdfproj_dist import limits
 from pdfproj_dist.detection.detector import ClipDetector, Detector, DetectorSettings
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.heads.fusion import REGRESSIONS, Ridge
+from pdfproj_dist.heads.fusion import Ridge
 from pdfproj_dist.heads.head import Calibration
-from pdfproj_dist.heads.novelty import Novelty, References
+from pdfproj_dist.heads.novelty import LIKELIHOOD_CUES, Novelty
+from pdfproj_dist.heads.references import References
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.io import locations
 from pdfproj_dist.io.folder import Folder
@@ -189,17 +190,19 @@ def _check_arrays(model: Model) -> None:
     design, labels = model.design, len(model.labels)
     ridge, calibration, novelty, references = model.head
     dimension, views = design.synthesis_view.branch.dimension, len(design.views)
-    values, cues = design.layout.sizes.sum(), views + (2 if design.fused else 3)
+    values, families = design.layout.sizes.sum(), len(design.compared) if references else 0
+    cues = (1 if design.fused else 2) + LIKELIHOOD_CUES + families
     moments = len(novelty.typical), labels, cues
+    regressions = max(ridge.weights.shape[-1], 1) if ridge else 0
     expected: list[tuple[Any, tuple[tuple[int, ...], ...]]] = [
-        (calibration, ((REGRESSIONS + views if design.fused else 1,), (labels,), (labels,))),
+        (calibration, ((regressions + views if ridge else 1,), (labels,), (labels,))),
         (novelty, (moments, moments, (cues,), (cues,), (max(novelty.quantiles.size, 1),))),
         (model.statistics, ((labels,), (), (2,), (labels,), (labels, dimension), (2, dimension))),
-        *([(ridge, ((values,), (values,), (values, labels, REGRESSIONS)))] if ridge else []),
+        *([(ridge, ((values,), (values,), (values, labels, regressions)))] if ridge else []),
     ]
     if references:
-        (count, size), families = references.rows.shape, len(design.layout.descriptors)
-        shapes = (count, size), *[(count,)] * 3, (labels, families), (labels, size), ()
+        (count, _, size), scales = references.rows.shape, (labels, families, len(design.described))
+        shapes = (count, families, size), *[(count,)] * 3, scales, (labels, families, size), ()
         expected.append((references, shapes))
         if not (set(references.kind.tolist()) <= set(range(moments[0])) and references.penalty > 0):
             raise ValueError(f"{ARRAYS} holds impossible references")

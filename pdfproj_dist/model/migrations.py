@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pdfproj_dist.heads.novelty import LIKELIHOOD_CUES
 from pdfproj_dist.model.design import View, padding_for
 from pdfproj_dist.projection.branch import Branch
 
@@ -89,7 +90,7 @@ def from_format_1(
         arrays["ridge.scales"] = np.ones_like(arrays["ridge.centre"])
     arrays["statistics.gains"] = np.ones(len(labels))
     # Its familiarity is the mean of the cues of contrast, and gives a label's own cues no weight.
-    contrast, own = len(arrays["novelty.typical"]), len(design["views"]) + 1
+    contrast, own = len(arrays["novelty.typical"]), LIKELIHOOD_CUES
     for key in ("novelty.typical", "novelty.spread"):
         arrays[key] = np.tile(np.append(arrays[key], np.ones(own)), (1, len(labels), 1))
     arrays["novelty.ceilings"] = np.full(contrast + own, 1e9)

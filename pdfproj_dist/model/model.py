@@ -11,10 +11,11 @@ from pdfproj_dist.detection.detector import ClipDetector, Detector
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import Ridge
 from pdfproj_dist.heads.head import Calibration, Evidence
-from pdfproj_dist.heads.novelty import Novelty, References
+from pdfproj_dist.heads.novelty import Novelty
+from pdfproj_dist.heads.references import References
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.model.design import Design
-from pdfproj_dist.model.evidence import Bank
+from pdfproj_dist.model.evidence import Bank, with_regressions
 from pdfproj_dist.model.settings import DecisionSettings, Settings
 from pdfproj_dist.model.statistics import TrainingStatistics
 
@@ -69,9 +70,9 @@ class Model:
         design, (_, calibration, novelty, references) = self.design, self.head
         probability, familiarity = [np.empty((0, len(self.labels)))], [np.empty(0)]
         trusted: list[bool] = []
-        for batch, rates in self._batches(sounds):
+        for batch, rates in self.batches(sounds):
             trusted += map(design.trusts, rates)
-            evidence, families = self.evidence(batch), design.layout.descriptors
+            evidence, families = self.evidence(batch), design.compared
             probability.append(calibration.probabilities(design.rule, evidence))
             labels = probability[-1].argmax(axis=1)
             familiarity.append(novelty.familiarity(evidence, labels, references, families))
@@ -81,14 +82,15 @@ class Model:
 
     def log_likelihood(self, sounds: Iterable[Sound]) -> np.ndarray:
         """The cube (clips, labels, branches) of these sounds."""
-        cubes = (self.evidence(batch).cube for batch, _ in self._batches(sounds))
+        cubes = (self.evidence(batch).cube for batch, _ in self.batches(sounds))
         return np.vstack([np.empty((0, len(self.labels), len(self.hmms))), *cubes])
 
     def evidence(self, waveforms: Sequence[np.ndarray]) -> Evidence:
         """What the model says about conditioned waveforms."""
-        return self.bank.evidence(self.design, self.head.ridge, waveforms)
+        observed = self.bank.observe(self.design, waveforms)
+        return with_regressions(self.design, self.head.ridge, *observed)
 
-    def _batches(self, sounds: Iterable[Sound]) -> Iterator[tuple[list[np.ndarray], list[int]]]:
+    def batches(self, sounds: Iterable[Sound]) -> Iterator[tuple[list[np.ndarray], list[int]]]:
         """Conditioned waveforms, and the rates that they came at."""
         batch, rates, total = [], [], 0
         for index, (samples, rate) in enumerate(sounds):

@@ -20,13 +20,12 @@ from pdfproj_dist.projection.tables import TABLE_1
 
 # Kind, segment in units of about 6 ms, size at 32 kHz and above, forms, and whether described.
 _LIBRARY = (
-    ("lfcc", 1, 16, ("plain", "lagged_channel"), True),
-    ("lfcc", 4, 64, ("plain", "lagged_channel"), False),
-    ("mfcc", 2, 32, ("plain", "lagged_gain", "lagged_channel"), True),
-    ("mfcc", 4, 64, ("lagged_gain",), False),
+    ("lfcc", 1, 16, ("plain",), True),
+    ("lfcc", 4, 64, ("plain",), False),
+    ("mfcc", 2, 32, ("plain", "lagged_channel"), True),
     ("mfcc", 6, 64, ("plain",), True),
     ("mfcc", 12, 96, ("plain",), True),
-    ("ar", 3, 20, ("plain", "lagged_gain"), False),
+    ("ar", 3, 20, ("plain",), False),
 )
 _LEVELLING_SECONDS = 0.02
 _UNIT_SECONDS = 0.006

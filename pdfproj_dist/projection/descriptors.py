@@ -28,7 +28,9 @@ class Descriptors:
     """The descriptors' constants. An exponent is that of the power by which frames are weighted."""
 
     # The others lower no error beside these. Models of format 1 read them all.
-    families: tuple[Family, ...] = ("timbre", "texture", "motion", "decay", "course")
+    families: tuple[Family, ...] = ("timbre", "texture", "decay", "motion", "course")
+    # Those by which a clip is compared with a label's own, to see if it is a stranger.
+    compared: Annotated[tuple[Family, ...], MinLen(1)] = ("timbre", "motion", "decay")
     convolutions: Convolutions = field(default_factory=Convolutions)
     onset_nats: Positive = 2.0  # the onset is the first frame this near the loudest
     timbre_exponents: tuple[Positive, Positive] = (0.25, 1.0)
@@ -62,6 +64,12 @@ class Descriptors:
             "contour": (len(self.contour_registers) + 1) * len(self.contour_frames),
         }
         return [sizes[family] for family in self.families] + self.convolutions.sizes
+
+    @property
+    def dynamic(self) -> tuple[bool, ...]:
+        """For each of those, whether it describes only how the spectrum changes."""
+        families = (family in ("motion", "course") for family in self.families)
+        return (*families, *[True] * len(self.convolutions.sizes))
 
     def describe(self, cepstra: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Descriptors (clips, values) of clips whose cepstra lie end to end."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from pdfproj_dist.data.splits import TESTED
 from pdfproj_dist.heads.baselines import choose_mixtures, fit_svm
-from pdfproj_dist.heads.fusion import Ridge
-from pdfproj_dist.heads.head import Calibration
+from pdfproj_dist.heads.fusion import REGRESSIONS, Ridge
+from pdfproj_dist.heads.head import Calibration, Evidence
 from pdfproj_dist.heads.metrics import calibration_error, count_errors, group_errors
 from pdfproj_dist.heads.mixture import (
     ANNEALING_GRID,
@@ -19,7 +19,7 @@ from pdfproj_dist.heads.mixture import (
     subset_weights,
 )
 from pdfproj_dist.model.design import Design
-from pdfproj_dist.model.evidence import gather_evidence
+from pdfproj_dist.model.evidence import with_regressions
 from pdfproj_dist.projection.tables import PAPER_SUBSET
 from pdfproj_dist.storage.pieces import Arrays, Piece
 from pdfproj_dist.workflow.blocks import Rows, Selection
@@ -38,6 +38,9 @@ TITLES = {
     "searched_subset": "Searched subset",
     "learned_weights": "Mixture with learned weights",
     "weighted_mixture": "Mixture with the job's weights",
+    "whole_regression": "The fusion's regression on all statistics",
+    "spectral_regression": "The fusion's regression on the spectrum",
+    "dynamic_regression": "The fusion's regression on change, with no HMM",
     "fusion": "Fusion",
     "all": "All branches",
     "cepstral": "Cepstral branches",
@@ -133,7 +136,7 @@ def evaluate(training: Training) -> Evaluation:
             )
             for fit, (own, some) in by_fit(clips).items()
         ]
-        log_j = training.log_j(plan.select(clips))
+        log_j = training.by_view(plan.select(clips), "log_j")
         arguments = {"n_samples": plan.n_samples[clips], "truth": truth[clips], "log_j": log_j}
         slabs.append(add("deciding", slab_of, design=design, fits=fits, search=search, **arguments))
     return Evaluation(Slabs(slabs, edges), list(choices.values()), search)
@@ -230,10 +233,14 @@ def slab_of(
         found["predicted.svm"] = margins.argmax(axis=1)
         if fit.classifier and fit.classifier.ridge:
             ridge, columns = load(Ridge, fit.classifier.ridge), (c.load() for c in fit.columns)
-            evidence = gather_evidence(design, own, lengths, ridge, columns)
+            evidence = with_regressions(design, ridge, Evidence.of(own, lengths, None), columns)
             probability = load(Calibration, fit.classifier.head).probabilities(rule, evidence)
             found |= {"probability": probability, "confidence": probability.max(axis=1)}
             found["predicted.fusion"] = probability.argmax(axis=1)
+            for name, labels in zip(
+                REGRESSIONS, evidence.regressions.argmax(axis=1).T, strict=True
+            ):
+                found[f"predicted.{name}"] = labels
         for key, values in found.items():
             if key not in arrays:
                 arrays[key] = np.empty((len(cube), *values.shape[1:]), values.dtype)

@@ -9,7 +9,8 @@ import numpy as np
 from pdfproj_dist.data.augmentation import KINDS
 from pdfproj_dist.data.table import ClipTable
 from pdfproj_dist.heads.head import Evidence
-from pdfproj_dist.heads.novelty import Cues, Novelty, References, contrast_cues, label_cues
+from pdfproj_dist.heads.novelty import Cues, Novelty, contrast_cues, label_cues
+from pdfproj_dist.heads.references import Families, References
 from pdfproj_dist.storage.pieces import Arrays, Piece
 from pdfproj_dist.workflow.blocks import Rows
 
@@ -48,6 +49,11 @@ def load_cube(views: Sequence[Rows]) -> np.ndarray:
     return np.stack([each.load() for each in views], axis=2)
 
 
+def load_views(views: Sequence[Rows]) -> np.ndarray:
+    """(clips, views, values)."""
+    return np.stack([each.load() for each in views], axis=1)
+
+
 class LabelClips(NamedTuple):
     """The references of one label."""
 
@@ -55,21 +61,21 @@ class LabelClips(NamedTuple):
     clips: HeldOut
     units: np.ndarray  # which are left out together
     sources: np.ndarray
-    log_j: list[Rows]
+    baselines: list[Rows]
     descriptors: list[Rows]
 
 
-def references_of(some: Sequence[LabelClips], families: Sequence[int], labels: int) -> Arrays:
+def references_of(some: Sequence[LabelClips], families: Families, labels: int) -> Arrays:
     """Some labels' references, and the cues that each of them has when it is held out."""
     parts, cues = [], []
-    for label, clips, units, sources, log_j, described in some:
-        residual = np.ones(len(units))
+    for label, clips, units, sources, baselines, described in some:
+        residuals = np.empty((len(units), 0))
         if described:
             rows = np.hstack([each.load() for each in described], dtype=np.float32)
             parts.append(References.of_label(rows, families, label, labels, clips.kind, sources))
-            residual = parts[-1].held_out_residuals(units)
-        likelihood, rest = load_cube(clips.cube)[:, label], [each.load() for each in log_j]
-        values = label_cues(likelihood, np.column_stack(rest), clips.n_samples, residual)
+            residuals = parts[-1].held_out_residuals(units)
+        likelihood = load_cube(clips.cube)[:, label]
+        values = label_cues(likelihood, load_views(baselines), clips.n_samples, residuals)
         cues.append(Cues(values, clips.truth, clips.kind, clips.rows))
     arrays = dict(zip(Cues._fields, map(np.concatenate, zip(*cues, strict=True)), strict=True))
     return arrays | _keyed(parts)

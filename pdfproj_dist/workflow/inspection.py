@@ -13,7 +13,7 @@ from pdfproj_dist.model.design import Design
 from pdfproj_dist.storage.pieces import Arrays, Piece
 from pdfproj_dist.workflow.blocks import Rows
 from pdfproj_dist.workflow.evaluate import Slabs, tested_rows
-from pdfproj_dist.workflow.familiarity import load_cube, unkeyed
+from pdfproj_dist.workflow.familiarity import load_cube, load_views, unkeyed
 from pdfproj_dist.workflow.plan import Plan
 from pdfproj_dist.workflow.train import Training
 
@@ -31,8 +31,8 @@ def inspect(training: Training) -> Slabs:
         for fit, novelty in novelties.items():
             if len(own := np.flatnonzero(plan.folds.roles[fit, clips] == TESTED)):
                 some = plan.select(clips[own])
-                rows = training.cube(fit, some), training.log_j(some), training.descriptors(some)
-                fits.append((own, novelty, *rows))
+                rows = training.cube(fit, some), training.by_view(some, "baselines")
+                fits.append((own, novelty, *rows, training.descriptors(some)))
         arguments = {"design": plan.design, "fits": fits, "n_samples": plan.n_samples[clips]}
         slabs.append(training.executor.add("deciding", verdicts_of, **arguments))
     return Slabs(slabs, edges)
@@ -41,16 +41,16 @@ def inspect(training: Training) -> Slabs:
 def verdicts_of(design: Design, fits: Sequence[_Fit], n_samples: np.ndarray) -> Arrays:
     """Some tested clips' cube, familiarity, and whether each is rejected."""
     parts = []
-    for own, piece, cube, log_j, described in fits:
+    for own, piece, cube, baselines, described in fits:
         arrays = piece.load()
         novelty = Novelty(*(arrays[key] for key in Novelty._fields))
         evidence = Evidence.of(load_cube(cube), n_samples[own], None)._replace(
-            log_j=np.column_stack([each.load() for each in log_j]),
+            baselines=load_views(baselines),
             descriptors=np.hstack([np.empty((len(own), 0), "f"), *(c.load() for c in described)]),
         )
-        scores = novelty.familiarity(evidence, 0 * own, unkeyed(arrays), design.layout.descriptors)
+        scores = novelty.familiarity(evidence, 0 * own, unkeyed(arrays), design.compared)
         is_unknown = scores < novelty.threshold(design.false_alarm_rate)
-        parts.append((evidence.cube, evidence.log_j, scores, is_unknown))
+        parts.append((evidence.cube, evidence.baselines[..., 0], scores, is_unknown))
     order = np.argsort(np.concatenate([fit[0] for fit in fits]))
     keys = "log_likelihood", "log_j", "familiarity", "unknown"
     return {

@@ -27,7 +27,7 @@ from pdfproj_dist.hmm.forms import Form
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.model.design import Design, Engine, View, engine_functions
-from pdfproj_dist.model.evidence import Bank, Observed, extract, join_columns
+from pdfproj_dist.model.evidence import Bank, Observed, baselines_of, extract, join_columns
 from pdfproj_dist.model.model import Head, Label, Model
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.model.statistics import TrainingStatistics, measure
@@ -164,8 +164,9 @@ class Training:
             *(clips.of(self.fisher_scores[view], key) for view in design.backgrounds),
         ]
 
-    def log_j(self, clips: Selection) -> list[Rows]:
-        return [clips.of(self.features[view.branch], "log_j") for view in self.plan.design.views]
+    def by_view(self, clips: Selection, key: str) -> list[Rows]:
+        """For each view, some clips' "log_j" or "baselines"."""
+        return [clips.of(self.features[view.branch], key) for view in self.plan.design.views]
 
     def descriptors(self, clips: Selection) -> list[Rows]:
         return [clips.of(self.features[each], "descriptors") for each in self.plan.design.described]
@@ -215,12 +216,12 @@ class Training:
                 np.arange(len(rows)), np.flatnonzero(np.diff(table.label[rows])) + 1
             ):
                 clips, names = plan.select(rows[own]), familiarity.names_of(table, rows[own])
-                read = self.log_j(clips), self.descriptors(clips)
+                read = self.by_view(clips, "baselines"), self.descriptors(clips)
                 label = int(table.label[rows[own[0]]])
                 some.append(
                     familiarity.LabelClips(label, held_out(clips), units[own], names, *read)
                 )
-        shared: dict[str, Any] = {"families": plan.design.layout.descriptors, "labels": labels}
+        shared: dict[str, Any] = {"families": plan.design.compared, "labels": labels}
         references = [
             add("deciding", familiarity.references_of, some=some[i : i + _LABELS_IN_STEP], **shared)
             for i in range(0, len(some), _LABELS_IN_STEP)
@@ -445,9 +446,10 @@ def features_of(
     """A block's features in each branch; or, for a length, the SVM baseline's spectra."""
     waveforms = [design.conditioner(*sound) for sound in clips.read()]
     branches = [each for each in wanted if isinstance(each, Branch)]
-    for (features, _, log_j), descriptors in extract(design, branches, waveforms):
-        described = {} if descriptors is None else {"descriptors": descriptors}
-        yield {"features": features, "log_j": log_j, **described}
+    for projection, descriptors in extract(design, branches, waveforms):
+        arrays = {"features": projection.features, "log_j": projection.log_j}
+        arrays["baselines"] = baselines_of(projection)
+        yield arrays if descriptors is None else arrays | {"descriptors": descriptors}
     if isinstance(length := wanted[-1], int):
         yield {"spectra": np.array([log_spectrum(each, length) for each in waveforms], np.float16)}
 

@@ -101,7 +101,8 @@ def test_the_interval_is_wilsons(errors, clips):
 
 def test_ridge_matches_scikit_learn():
     random = np.random.default_rng(0)
-    truth, parts, layout = np.arange(90) % 3, np.arange(90) // 30, fusion.Layout((20, 30), (40,))
+    truth, parts = np.arange(90) % 3, np.arange(90) // 30
+    layout = fusion.Layout((20, 30), (40,), dynamic=(False, True))
     rows = (random.standard_normal((90, 90)) + random.standard_normal((3, 90))[truth]).astype("f")
     centre, scales = rows.mean(axis=0), layout.scales(rows.std(axis=0))
     normalised = layout.normalise(rows.copy(), centre, scales)
@@ -110,19 +111,19 @@ def test_ridge_matches_scikit_learn():
     _, of_others = fusion.fit_ridge(normalised, layout, truth, 3, parts, others)
     np.testing.assert_allclose(of_others, held_out[::-2], atol=1e-5)
 
-    blocks = np.split(rows - centre, [20, 50], axis=1)[:2]
-    blocks = [each / (each.std(axis=0) + 0.3 * each.std(axis=0).mean() + 1e-3) for each in blocks]
-    unit = np.hstack([each / np.linalg.norm(each, axis=1)[:, None] for each in blocks]) / 2**0.5
+    *described, states = np.split(rows - centre, [20, 50], axis=1)
+    blocks = [x / (x.std(axis=0) + 0.3 * x.std(axis=0).mean() + 1e-3) for x in described]
+    units = [each / np.linalg.norm(each, axis=1)[:, None] for each in (*blocks, states)]
     targets = np.eye(3)[truth] - 1 / 3
-
-    def reference(penalty, training):
-        model = ReferenceRidge(penalty, fit_intercept=False)
-        return model.fit(unit[training], targets[training]).predict(unit)
-
-    outputs = fusion.Ridge(centre, scales, weights).outputs(rows.copy(), layout)[..., 1]
-    penalty = min((0.03, 0.3, 1.5), key=lambda p: abs(reference(p, parts >= 0) - outputs).max())
-    np.testing.assert_allclose(outputs, reference(penalty, parts >= 0), atol=1e-4)
-    np.testing.assert_allclose(held_out[:30, :, 1], reference(penalty, parts > 0)[:30], atol=1e-4)
+    outputs = fusion.Ridge(centre, scales, weights).outputs(rows.copy(), layout)
+    for index, shares in enumerate(fusion.REGRESSIONS.values()):
+        inputs = np.hstack([each * share**0.5 for each, share in zip(units, shares, strict=True)])
+        whole, part = (
+            ReferenceRidge(0.3, fit_intercept=False).fit(inputs[first:], targets[first:])
+            for first in (0, 30)
+        )
+        np.testing.assert_allclose(outputs[..., index], whole.predict(inputs), atol=1e-4)
+        np.testing.assert_allclose(held_out[:30, :, index], part.predict(inputs[:30]), atol=1e-4)
 
 
 def test_an_expert_that_ties_all_labels_gets_no_weight():

@@ -84,7 +84,7 @@ def store(folder):
             branches=BRANCHES,
             hmm={"states": 2},
         )
-        ignored = shutil.ignore_patterns("figures", "report.html", ".lock")
+        ignored = shutil.ignore_patterns("figures", "report.html", "review.html", ".lock")
         shutil.copytree(f"{scratch}/run", folder, ignore=ignored)
     status = json.loads((folder / "status.json").read_text()) | {
         "host": "localhost",
