@@ -124,7 +124,7 @@ def evaluate(
     if job.task == "detect":
         from pdfproj_dist.workflow.detection_results import evaluate_detection
 
-        result = evaluate_detection(ready_model(model), job.rows(), job.collar, threshold)
+        result = evaluate_detection(ready_model(model, True), job.rows(), job.collar, threshold)
     elif threshold is not None:
         raise InputError("--threshold is for the task `detect`. Add --task detect.")
     else:

@@ -6,11 +6,11 @@ if TYPE_CHECKING:
     from pdfproj_dist.model.model import Model
 
 
-def ready_model(location: str) -> "Model":
+def ready_model(location: str, detection: bool = False) -> "Model":
     """A bad model is refused before any wait for the compiler."""
     from pdfproj_dist.model.files import read_model
     from pdfproj_dist.workflow.warmup import ensure_compiled
 
     model = read_model(location)
-    ensure_compiled()
+    ensure_compiled(detection)
     return model

@@ -85,7 +85,7 @@ def _detect_in_files(
         raise InputError(
             "An Audacity track is of one recording. Give one, or use --raven or --csv."
         )
-    least = threshold_of(trained := ready_model(model), threshold)
+    least = threshold_of(trained := ready_model(model, detection=True), threshold)
     records: list[Record] = []
     recordings, problems = {}, [cause for _, cause in unlisted]
     for part in parts:
@@ -114,7 +114,7 @@ def _listen(model: str, form: str, threshold: float | None) -> None:
 
     if sys.stdin is None or sys.stdin.isatty():
         raise InputError("`-` reads WAV from a pipe, as in `arecord | pdfproj detect MODEL -`.")
-    trained = ready_model(model)
+    trained = ready_model(model, detection=True)
     stream = WavStream(cast(io.BufferedIOBase, sys.stdin.buffer), "standard input")
     events = Listener(trained, stream.sample_rate, threshold, "standard input").follow(stream)
 

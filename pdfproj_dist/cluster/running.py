@@ -48,6 +48,9 @@ class Request(Protocol):
     @property
     def kind(self) -> run.Kind: ...
 
+    @property
+    def task(self) -> str: ...
+
     def prepare(self, client: Client, monitor: Monitor) -> Driver:
         """Refuse the job, or store its plan."""
 
@@ -138,7 +141,7 @@ def run_in(
             client = stack.enter_context(local_cluster(workers))
         driver = request.prepare(client, monitor)
         if is_local:
-            ensure_compiled()  # only now, so that no refusal waits for it
+            ensure_compiled(request.task == "detect")  # only now, so that no refusal waits for it
         return driver(client, uri, monitor, on_progress)
 
 
@@ -179,6 +182,10 @@ class _Training:
     job: Job
     folder: Folder
     kind: run.Kind = "run"
+
+    @property
+    def task(self) -> str:
+        return self.job.task
 
     @property
     def name(self) -> str:

@@ -124,6 +124,10 @@ class _Request:
     problems: list[tuple[str, str]]  # the sources that could not be listed, and why
     kind: run.Kind = "scan"
 
+    @property
+    def task(self) -> str:
+        return self.settings["task"]
+
     @classmethod
     def of(
         cls,

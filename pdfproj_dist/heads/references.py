@@ -13,7 +13,7 @@ import numpy as np
 Families = Sequence[Sequence[slice]]  # each family's columns, in each described branch
 _PENALTY = 0.1
 _SKETCH_VALUES = 1 << 14  # of a family, over all labels
-_SMALLEST_SKETCH, _LARGEST_SKETCH = 384, 2048
+_SMALLEST_SKETCH = 384
 
 
 class References(NamedTuple):
@@ -41,7 +41,8 @@ class References(NamedTuple):
         variance = descriptors[kind == 0].var(axis=0, dtype=np.float32)
         totals = np.array([[variance[block].sum() for block in each] for each in families])
         scales = (totals.shape[1] * totals + 1e-3 * totals.mean(axis=1)[:, None] + 1e-9) ** -0.5
-        size = int(np.clip(_SKETCH_VALUES // labels, _SMALLEST_SKETCH, _LARGEST_SKETCH))
+        widest = max(sum(block.stop - block.start for block in each) for each in families)
+        size = min(widest, max(_SKETCH_VALUES // labels, _SMALLEST_SKETCH))
         rows = _sketch(descriptors, families, scales, size)
         centre = rows[kind == 0].mean(axis=0, keepdims=True)
         rows = (rows - centre).clip(-6e4, 6e4).astype(np.float16)

@@ -93,8 +93,11 @@ def forward(
     moves = packs((states * states,), np.float32)
     first = packs((states,), np.float32)
     for lane in range(LANES):
-        first[:, lane] = start[min(lane, models - 1)]
-        moves[:, lane] = transitions[min(lane, models - 1)].ravel()
+        model = min(lane, models - 1)
+        for i in range(states):
+            first[i, lane] = start[model, i]
+            for j in range(states):
+                moves[i * states + j, lane] = transitions[model, i, j]
     prior, alphas = packs((states,), np.float32), packs((RUN, states), np.float32)
     gain = packs((1,), np.float32)
     emissions = packs((LANES, states), np.float32)

@@ -105,10 +105,13 @@ def shrunk_gaussians(
     means = np.empty((states, width))
     covariances = np.empty((states, width, width))
     pooled = np.zeros((width, width))
-    frames = moments[:, 0, 0].sum()
+    frames = 0.0
+    for s in range(states):
+        frames += moments[s, 0, 0]
     for s in range(states):
         occupancy, sums, mean = moments[s, 0, 0], moments[s, 0, 1:], means[s]
-        mean[:] = sums / (occupancy + mean_weight)
+        for i in range(width):
+            mean[i] = sums[i] / (occupancy + mean_weight)
         for i in range(width):
             for j in range(width):
                 scatter = moments[s, 1 + i, 1 + j] - sums[i] * mean[j]
@@ -151,6 +154,7 @@ def whiten(means: np.ndarray, covariances: np.ndarray, dimension: int) -> np.nda
                 bias -= row[j] * means[s, j]
             if i >= context:
                 whiteners[s, entry] = bias
-                whiteners[s, entry + 1 : entry + i + 2] = row[: i + 1]
+                for j in range(i + 1):
+                    whiteners[s, entry + 1 + j] = row[j]
                 entry += i + 2
     return whiteners

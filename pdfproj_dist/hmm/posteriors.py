@@ -13,7 +13,6 @@ _LONGEST_STRETCH = 700
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
-@kernel
 def forward_backward(
     tiles: np.ndarray,
     counts: np.ndarray,
@@ -23,6 +22,30 @@ def forward_backward(
     whiteners: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Posteriors (states, tiles + 1, lanes), expected starts and transitions, and log p."""
+    # NumPy does the bookkeeping, which would take Numba seconds to compile.
+    lengths, opens_clip = _stretches(counts)
+    by_length = lengths.argsort(kind="stable")
+    offsets = lengths.cumsum() - lengths
+    stretches = lengths[by_length], offsets[by_length], opens_clip[by_length]
+    posteriors, started, flows, log_likelihood = _forward_backward(
+        tiles, counts.sum(), *stretches, dimension, start, transitions, whiteners
+    )
+    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
+
+
+@kernel
+def _forward_backward(
+    tiles: np.ndarray,
+    frames: int,
+    counts: np.ndarray,
+    offsets: np.ndarray,
+    opens_clip: np.ndarray,
+    dimension: int,
+    start: np.ndarray,
+    transitions: np.ndarray,
+    whiteners: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The stretches come shortest first, and the expected transitions leave by lane."""
     states = len(start)
     normalisers = np.empty(states, np.float32)
     log_normalisers(whiteners, dimension, tiles.shape[1], normalisers)
@@ -31,7 +54,9 @@ def forward_backward(
     for tile in range(0, len(tiles), 4):
         emit(tiles[tile : tile + 4], whiteners, normalisers, dimension, posteriors, tile)
     by_frame = posteriors.reshape(states, -1)
-    by_frame[:, counts.sum() :] = 0
+    for s in range(states):
+        for t in range(frames, by_frame.shape[1]):
+            by_frame[s, t] = 0
 
     moves, flows = packs((states * states,), np.float32), packs((states, states), np.float32)
     for i in range(states):
@@ -39,23 +64,21 @@ def forward_backward(
             store(moves, i * states + j, transitions[i, j])
     prior = packs((states,), np.float32)
     lengths, square = packs((1,), np.float32), packs((LANES,), np.float32)
-    counts, opens_clip = _stretches(counts)
-    emissions = packs((counts.max() + LANES, states), np.float32)
-    alphas = packs((counts.max() + LANES, states), np.float32)
-    offsets = counts.cumsum() - counts
-    by_length = np.argsort(counts, kind="mergesort")
+    emissions = packs((counts[-1] + LANES, states), np.float32)
+    alphas = packs((counts[-1] + LANES, states), np.float32)
     started = np.zeros(states)
     log_likelihood = 0.0
 
     for first in range(0, len(counts), LANES):
-        clips = by_length[first : first + LANES]
-        own_offsets, own_counts = offsets[clips], counts[clips]
-        lengths[:] = 0
-        lengths[0, : len(clips)] = own_counts
+        own_offsets, own_counts = offsets[first : first + LANES], counts[first : first + LANES]
+        store(lengths, 0, 0)
+        for lane in range(len(own_counts)):
+            lengths[0, lane] = own_counts[lane]
         _clips_to_lanes(by_frame, own_offsets, own_counts, lengths, square, emissions)
-        prior[:] = 1 / states
-        for lane, clip in enumerate(clips):
-            for s in range(states if opens_clip[clip] else 0):
+        for s in range(states):
+            store(prior, s, 1 / states)
+        for lane in range(len(own_counts)):
+            for s in range(states if opens_clip[first + lane] else 0):
                 prior[s, lane] = start[s]
         longest = own_counts[-1]
         for t in range(0, longest, RUN):
@@ -67,23 +90,20 @@ def forward_backward(
         else:
             _backward_pass(states, emissions[:longest], transitions, lengths, prior, alphas, flows)
         _lanes_to_clips(alphas, own_offsets, own_counts, square, by_frame)
-        for lane, clip in enumerate(clips):
-            for s in range(states if opens_clip[clip] else 0):
+        for lane in range(len(own_counts)):
+            for s in range(states if opens_clip[first + lane] else 0):
                 started[s] += alphas[0, s, lane]
-    return posteriors, started, flows.sum(axis=2) * transitions, log_likelihood
+    return posteriors, started, flows, log_likelihood
 
 
-@kernel
 def _stretches(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The stretches' lengths, and which of them are the first of a clip."""
     parts = -(-counts // _LONGEST_STRETCH)
-    lengths, opens_clip = np.empty(parts.sum(), np.int64), np.empty(parts.sum(), np.bool_)
-    index = 0
-    for clip, count in enumerate(counts):
-        for part in range(parts[clip]):
-            lengths[index], opens_clip[index] = (count + part) // parts[clip], part == 0
-            index += 1
-    return lengths, opens_clip
+    if parts.sum() == len(counts):
+        return counts, parts > 0
+    clip = np.repeat(np.arange(len(counts)), parts)
+    part = np.arange(len(clip)) - (parts.cumsum() - parts)[clip]
+    return (counts[clip] + part) // parts[clip], part == 0
 
 
 @inlined

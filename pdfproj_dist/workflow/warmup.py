@@ -4,35 +4,53 @@ import hashlib
 import logging
 import sys
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 
 import numba
 import numpy as np
 
 from pdfproj_dist import simd
+from pdfproj_dist.data.table import Sound
 from pdfproj_dist.detection.scoring import Events, score
 from pdfproj_dist.heads.search import search_subset
+from pdfproj_dist.hmm import scoring, training
+from pdfproj_dist.hmm.background import FisherScores
+from pdfproj_dist.hmm.forms import FORMS
 from pdfproj_dist.hmm.forward import forward
+from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.viterbi import align
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.model.detection import detect
+from pdfproj_dist.model.evidence import baselines_of, extract
 from pdfproj_dist.model.settings import Settings
-from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage.lock import locked
 from pdfproj_dist.workflow.train import train_in_memory
 
 logger = logging.getLogger("pdfproj")
+_RATE = 8000
 
 
-def ensure_compiled() -> None:
-    """Compile the kernels unless they are cached. Processes that arrive together take turns."""
-    marker = _marker()
-    if marker.exists():
+def ensure_compiled(detection: bool = True) -> None:
+    """Compile the kernels unless they are cached. Processes that arrive together take turns.
+
+    Parameters
+    ----------
+    detection
+        Whether the kernels that only find events are wanted too.
+    """
+    every = _marker()
+    marker = every if detection else every.with_suffix(".clips")
+    if every.exists() or marker.exists():
         return
     logger.info("Compiling the numerical kernels for this machine. This happens only once.")
-    with locked(Folder(str(marker.parent)), f"{marker.name}.lock", wait=True):
+    with locked(Folder(str(every.parent)), f"{every.name}.lock", wait=True):
         if not marker.exists():
-            use_every_kernel()
+            # The compiler holds the GIL, so a second process takes half of the work.
+            command = sys.executable, "-P", "-m", __name__
+            with Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL):
+                _use_hmm_kernels()
+            use_every_kernel(detection)
             marker.touch()
 
 
@@ -43,14 +61,38 @@ def _marker() -> Path:
     return Path(forward.stats.cache_path) / f"compiled-{digest}"
 
 
-def use_every_kernel() -> None:
-    random, rate, labels = np.random.default_rng(0), 8000, ["a", "b"]
-    sounds = [(random.standard_normal((2400, 1), np.float32), rate) for _ in range(6)]
+def use_every_kernel(detection: bool = True) -> None:
+    """Compile, or load from the cache, all that this process may need."""
+    sounds, labels = _noises(), ["a", "b"]
     truth = np.arange(len(sounds)) % len(labels)
-    model = train_in_memory(Settings(), sounds, truth, labels)
+    model = train_in_memory(Settings(copies=0), sounds, truth, labels)
     search_subset(model.log_likelihood(sounds), np.ones(len(sounds)), truth, 0.0)
-    detect(model, [sounds[0][0]], rate)
-    align(np.zeros((1, 1), np.float32))
-    events = Events.of([(0, 0, 1, 0, 1)])
-    score(events, events, labels, collar=1, seconds=1)
-    Branch("lfcc", 12, 2).project(np.ones((1, 12)), rate)  # the one caller with float64 segments
+    if detection:
+        detect(model, [sounds[0][0]], _RATE)
+        align(np.zeros((1, 1), np.float32))
+        events = Events.of([(0, 0, 1, 0, 1)])
+        score(events, events, labels, collar=1, seconds=1)
+
+
+def _noises() -> list[Sound]:
+    random = np.random.default_rng(0)
+    return [(random.standard_normal((2400, 1), np.float32), _RATE) for _ in range(6)]
+
+
+def _use_hmm_kernels() -> None:
+    for dimension in (2, 32):  # narrow and wide frames take different kernels
+        features = np.random.default_rng(0).standard_normal((40, dimension), np.float32)
+        sequences, _ = FORMS["lagged"].observe(features, np.array([20, 20]))
+        hmm = training.train(sequences, training.Recipe(steps=1))
+    scoring.score(sequences, Hmm.stack([hmm]))
+    FisherScores().of(sequences, hmm)
+
+
+def _use_feature_kernels() -> None:
+    design = Settings().design(_RATE, 0.3, ["a", "b"])
+    for projection, _ in extract(design, design.branches, [design.conditioner(*_noises()[0])]):
+        baselines_of(projection)
+
+
+if __name__ == "__main__":
+    _use_feature_kernels()
