@@ -1,7 +1,8 @@
-"""Measure whether verdicts hold: `python -m benchmarks.verdicts DATA [changes unknown parts]`."""
+"""Measure whether verdicts hold: `python -m benchmarks.verdicts DATA [PART...]`."""
 
 import io
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.uses import Figures, Part, fit, load, noises
 from pdfproj_dist import MixtureClassifier, run_job
+from pdfproj_dist.data.sources import read_source
 
 SETS = (
     "digits/official.csv",
@@ -140,15 +142,43 @@ def parts(data: Path) -> Results:
             yield f"{name}, {count} known faults", means
 
 
+def adapting(data: Path) -> Results:
+    """Each new microphone's clips are halved: one half adapts the model, and the other tests it."""
+    manifest = data / "microphones/clips.csv"
+    training, test = load(manifest)
+    tested = [clip.path for clip in read_source(str(manifest)) if clip.split == "test"]
+    microphones, model = np.array([Path(path).parent.name for path in tested]), fit(training)
+    rng, found = np.random.default_rng(0), defaultdict(list)
+    for name in np.unique(microphones):
+        given, rest = np.array_split(rng.permutation(np.flatnonzero(microphones == name)), 2)
+        label = np.unique(test.labels[given])[np.unique_counts(test.labels[given])[1].argmax()]
+        own, rest = given[test.labels[given] == label], subset(test, rest)
+        samples = {
+            "all labels": given,
+            "four fifths of one label": np.append(np.resize(own, 48), given[:12]),
+            "one label": np.resize(own, 60),
+        }
+        models = {key: model.adapt(subset(test, rows).waveforms) for key, rows in samples.items()}
+        for key, each in ({"not adapted": model} | models).items():
+            verdicts = each.judge(rest.waveforms)
+            wrong = each.classes_[verdicts.probability.argmax(axis=1)] != rest.labels
+            others = each.judge(strangers(test.rate)).unknown
+            found[key].append((wrong.mean(), verdicts.unknown.mean(), others.mean()))
+    names = "error", "unknown", "silence, noises and tones"
+    for key, figures in found.items():
+        yield key, dict(zip(names, np.mean(figures, axis=0), strict=True))
+
+
 def main(
     data: Path,
-    which: Sequence[str] = ("changes", "unknown", "parts"),
+    which: Sequence[str] = ("changes", "unknown", "parts", "adapting"),
     /,
     *,
     sets: Sequence[str] = SETS,
 ) -> None:
     """Measure on the development sets in this folder. `sets` are the manifests for `changes`."""
     measures = {"changes": changes(data, sets), "unknown": unknown(data), "parts": parts(data)}
+    measures["adapting"] = adapting(data)
     for name in which:
         for title, figures in measures[name]:
             print(f"{title}: " + "; ".join(f"{k} {v:.3f}" for k, v in figures.items()), flush=True)

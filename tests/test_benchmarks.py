@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 def test_accuracy(small_set, client):
     table = accuracy.as_markdown({"knocks": accuracy.our_errors(small_set, client=client)})
-    assert re.search(r"\| Paper preset \| \d+\.\d\d \|", table)
+    assert re.search(r"regression on the spectrum \| \d+\.\d\d \|", table)
 
 
 def test_detection(tmp_path, capsys):

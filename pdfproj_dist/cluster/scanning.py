@@ -126,7 +126,7 @@ class _Request:
 
     @property
     def task(self) -> str:
-        return self.settings["task"]
+        return self.settings["scan"]
 
     @classmethod
     def of(
