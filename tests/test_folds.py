@@ -45,6 +45,13 @@ def test_partition_keeps_units_whole_and_spreads_labels(label_and_size, folds):
         assert len(set(fold[labels == label])) == min(folds, count)
 
 
+def test_the_clips_of_a_learning_curve_spread_over_all_shards():
+    clips = assign(table(["a", "b"] * 200))[0]
+    trained = CrossValidation.of(clips, False, 0, clips_per_label=40).training(-1)
+    assert trained.sum() == 80
+    assert np.histogram(clips.draw[trained], 4, (0, 1))[0].min() >= 10
+
+
 def test_partition_is_stratified_and_seeded():
     labels, units = np.repeat(np.arange(30), 10), np.arange(300)
     fold = partition(labels, units, 3, seed=0)

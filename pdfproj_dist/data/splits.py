@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import xxhash
 
 from pdfproj_dist.data.table import NO_PARENT, NOT_TESTED, ClipTable
 
@@ -225,7 +226,9 @@ class CrossValidation:
 
 def _beyond(table: ClipTable, marked: np.ndarray, count: int) -> np.ndarray:
     """The marked rows after each label's first `count`, in an order that their audio fixes."""
-    rows = np.lexsort((table.fold, table.digest, table.label))
+    # Not by `draw`, or the rows that stay would all fall in the first shard.
+    keys = [xxhash.xxh64_intdigest(each) for each in table.digest.tolist()]
+    rows = np.lexsort((table.fold, np.array(keys, np.uint64), table.label))
     rows = rows[marked[rows]]
     labels = table.label[rows]
     return rows[np.arange(len(rows)) - labels.searchsorted(labels) >= count]
