@@ -6,9 +6,10 @@ that was cut short at any point is completed by repeating the same calls.
 
 import os
 import re
+import sqlite3
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib import metadata
 from itertools import count
@@ -31,6 +32,8 @@ _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _REQUEST_SECONDS = "15"
 _UPLOAD_SECONDS = "300"  # a server answers only once its own store has the whole file
 _LOADER = Path(__file__).with_name("pdfproj_loader.py")
+# MLflow makes a store by running all its migrations, which takes seconds. Their result is kept.
+_SCHEMA = Path(__file__).with_name("__pycache__") / f"mlflow-{mlflow.__version__}.sql"
 Points = Iterable[tuple[str, float, int]]  # a metric's key, value and step
 
 
@@ -210,9 +213,21 @@ def _create(store: LocalStore) -> None:
         if not store.exists():
             aside = database.with_name(f".{database.name}.partial")
             aside.unlink(missing_ok=True)
-            open_and_close(aside)
+            with closing(sqlite3.connect(aside)) as connection:
+                with suppress(OSError):
+                    connection.executescript(_SCHEMA.read_text("utf-8"))
+                open_and_close(aside)
+                _keep_schema(connection)
             aside.replace(database)
         open_and_close(database)  # an earlier job's connections may lead to a file since deleted
+
+
+def _keep_schema(new: sqlite3.Connection) -> None:
+    """Save a new store as SQL, less the default experiment, which names that store's folder."""
+    with suppress(OSError):  # the install may be read-only
+        if not _SCHEMA.exists():
+            kept = (x for x in new.iterdump() if not x.startswith('INSERT INTO "experiments"'))
+            Folder(str(_SCHEMA.parent)).write(_SCHEMA.name, "\n".join(kept).encode(), durable=True)
 
 
 def _save_classifier(files: str, model: Model) -> str:

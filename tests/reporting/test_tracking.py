@@ -26,7 +26,7 @@ from pdfproj_dist import InputError, RunError, load_model
 from pdfproj_dist.cli import main
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.reporting import serving
-from pdfproj_dist.tracking.store import check_tracking, page_url, resolve_tracking_uri
+from pdfproj_dist.tracking.store import LocalStore, check_tracking, page_url, resolve_tracking_uri
 from pdfproj_dist.tracking.tracker import Tracker, parameters_of, run_name
 from pdfproj_dist.workflow.job import Job
 
@@ -325,6 +325,22 @@ def test_two_processes_create_one_store_in_silence(logged, tmp_path):
     client = MlflowClient(f"sqlite:///{tmp_path}/runs/mlflow.db")
     assert len(client.search_runs([client.get_experiment_by_name("a").experiment_id])) == 2
     assert [each.name for each in tmp_path.iterdir()] == ["runs"]
+
+
+def test_a_store_made_from_the_kept_schema_is_like_a_migrated_one(tmp_path, monkeypatch):
+    from pdfproj_dist.tracking import writer
+
+    monkeypatch.setattr(writer, "_SCHEMA", tmp_path / "kept/schema.sql")
+    schemas = []
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        folder.mkdir()
+        writer._create(LocalStore(folder / "mlflow.db"))
+        with closing(sqlite3.connect(folder / "mlflow.db")) as store:
+            schemas.append({*store.execute("SELECT name, sql FROM sqlite_master")})
+            ((default,),) = store.execute("SELECT artifact_location FROM experiments")
+        assert default.startswith(folder.as_uri())
+        monkeypatch.setattr("mlflow.store.db.utils._upgrade_db", None)  # no second migration
+    assert schemas[0] == schemas[1]
 
 
 def test_a_repeat_mends_a_moved_store_without_importing_mlflow(moved):
