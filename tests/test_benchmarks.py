@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from benchmarks import accuracy, detection, engines, speed
+from benchmarks import accuracy, detection, engines, speed, sweeps
 from pdfproj_dist.data.synthetic import demo_recording_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -38,3 +38,8 @@ def test_engines(small_set, capsys):
 def test_speed(part, lines, capsys):
     speed.main([part], labels=2, clips=6)
     assert len(capsys.readouterr().out.splitlines()) == lines
+
+
+def test_speed_of_a_sweep(small_set, capsys):
+    sweeps.main(small_set, [1])
+    assert len(re.findall(r"\d\.\d\d jobs", capsys.readouterr().out)) == 2

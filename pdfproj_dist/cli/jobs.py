@@ -144,8 +144,8 @@ def _print_comparison(result: dict[str, Any]) -> None:
     )
     print_table(["Run", "Error", "Alone wrong", "Other clips", ""], rows)
     print(
-        f"\nSecond less first: {100 * result['difference']:+.2f} points, with a 95% interval of "
-        f"{100 * low:+.2f} to {100 * high:+.2f}. p = {result['p_value']:.2g}."
+        f"\nThe second's error differs by {100 * result['difference']:+.2f} points, with a 95% "
+        f"interval of {100 * low:+.2f} to {100 * high:+.2f}. p = {result['p_value']:.2g}."
     )
     if result["p_value"] < _SIGNIFICANCE:
         print(f"{printable(names[result['difference'] < 0])} errs less, by more than chance.")

@@ -8,7 +8,6 @@ import pytest
 from mlflow import MlflowClient
 from workflow.manifests import BRANCHES, rows_of, summary_of, write_manifest
 
-from benchmarks import sweeps
 from pdfproj_dist import Branch, InputError, job_status, load_model, open_cube, run_job
 from pdfproj_dist.cli import main
 from pdfproj_dist.cluster.graph import DaskExecutor, JobAddress
@@ -150,9 +149,3 @@ def test_a_detectors_settings_are_ranked_by_f1(client, tracking_uri, tmp_path):
     assert summary["f1"] == max(row["f1"] for row in summary["sweep"])
     assert job_status(tmp_path / "run").tracking_error is None
     assert len(pd.read_csv(tmp_path / "run/sweep.csv").f1) == 2
-
-
-@pytest.mark.slow
-def test_the_benchmark_runs(small_set, capsys):
-    sweeps.main(small_set, [1])
-    assert len(re.findall(r"\d\.\d\d jobs", capsys.readouterr().out)) == 2
