@@ -190,34 +190,36 @@ def clips(bench: Bench) -> Iterator[str]:
     )
 
 
-def _timed_scan(model: Path, audio: Path, workers: int) -> tuple[float, float, float]:
-    """The seconds of a scan before its graph, in it, and after it."""
-    times: list[float] = []
+def _timed_scan(model: Path, audio: Path, workers: int) -> tuple[float, float, float, int]:
+    """A scan's seconds in its graph; this process's CPU seconds in all and after it; its events."""
+    times: list[tuple[float, float]] = []
     with local_cluster(workers) as client, tempfile.TemporaryDirectory() as folder:
         client.run(use_every_kernel)
         # A first scan starts MLflow's process, which would otherwise share a worker's core.
         options = {"client": client, "tracking_uri": f"sqlite:///{folder}/mlflow.db"}
         soundfile.write(f"{folder}/first.wav", np.zeros(32000), 32000)
         run_scan(model, f"{folder}/first.wav", f"{folder}/first", **options)
-        began = time.perf_counter()
-        options["on_progress"] = lambda _: times.append(time.perf_counter())
-        run_scan(model, audio, f"{folder}/scan", **options)
-    return times[0] - began, times[-1] - times[0], time.perf_counter() - times[-1]
+        began = time.process_time()
+        options["on_progress"] = lambda _: times.append((time.perf_counter(), time.process_time()))
+        found = run_scan(model, audio, f"{folder}/scan", **options)["found"]
+        ended = time.process_time()
+    return times[-1][0] - times[0][0], ended - began, ended - times[-1][1], found
 
 
 def workers(bench: Bench) -> Iterator[str]:
     """Two hours of song in one file, on one worker and on two."""
     model, audio = bench.detector("finch"), bench.joined("finch", 7200 * bench.scale)
-    one, two = (_timed_scan(model, audio, count)[1] for count in (1, 2))
+    (one, *_), (two, _, publishing, found) = (_timed_scan(model, audio, n) for n in (1, 2))
     yield f"the graph takes {one:.2f} s on one worker and {two:.2f} s on two: {one / two:.2f}×"
+    yield f"publishing {found:,} events takes {publishing:.2f} s CPU"
 
 
 def overhead(bench: Bench) -> Iterator[str]:
-    """What one process does alone: planning for each file, and publishing for each event."""
+    """What the driver and the scheduler do for many files, which no worker can share."""
     _, folder = _many_clips(bench)
-    planning, graph, publishing = _timed_scan(bench.detector("keywords"), folder, 1)
-    files = len(list(folder.iterdir()))
-    yield f"{files:,} files: plan {planning:.2f} s, graph {graph:.2f} s, then {publishing:.2f} s"
+    _, total, publishing, found = _timed_scan(bench.detector("keywords"), folder, 1)
+    counts = f"{len(list(folder.iterdir())):,} files with {found:,} events"
+    yield f"{counts}: {total:.2f} s CPU, of which {publishing:.2f} s is publishing"
 
 
 def delay(bench: Bench) -> Iterator[str]:

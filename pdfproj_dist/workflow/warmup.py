@@ -11,6 +11,7 @@ import numpy as np
 
 from pdfproj_dist import simd
 from pdfproj_dist.data.table import Sound
+from pdfproj_dist.detection import cues
 from pdfproj_dist.detection.scoring import Events, score
 from pdfproj_dist.heads.search import search_subset
 from pdfproj_dist.hmm import scoring, training
@@ -69,6 +70,9 @@ def use_every_kernel(detection: bool = True) -> None:
     search_subset(model.log_likelihood(sounds), np.ones(len(sounds)), truth, 0.0)
     if detection:
         detect(model, [sounds[0][0]], _RATE)
+        frames, indices = np.zeros((1, 2), np.float32), np.zeros(1, np.int64)
+        cues.loudest_band_cues(frames, 1, 1, indices, indices)
+        cues.weigh(frames, np.float32(1), frames, 1, frames[0], indices, frames[0])
         align(np.zeros((1, 1), np.float32))
         events = Events.of([(0, 0, 1, 0, 1)])
         score(events, events, labels, collar=1, seconds=1)
