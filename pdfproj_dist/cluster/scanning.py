@@ -41,6 +41,7 @@ _TABLES = {"detect": run.EVENTS, "predict": run.PREDICTIONS}
 _PLAN = "plan.json"
 _CLIPS_A_TASK = 128  # fixed, as a verdict's last digits depend on the clips beside it
 _TASK_SECONDS, _TASKS_A_THREAD = 1800, 16
+_MOST_TASKS = 50_000  # which the scheduler holds all at once; a larger archive has longer ones
 _FILE_SECONDS = 2  # of audio, that cost as much as opening a file
 _PIECES_HELD = 16
 
@@ -282,6 +283,7 @@ def _batches(
     """Consecutive parts for each task: so many clips, or a share of the recordings' time."""
     costs = [seconds[part] + _FILE_SECONDS if seconds else 1 for part in parts.values()]
     share = min(_TASK_SECONDS, sum(costs) / (_TASKS_A_THREAD * max(1, threads)))
+    share = max(share, sum(costs) / _MOST_TASKS)
     batch, total = {}, 0.0
     for (key, part), cost in zip(parts.items(), costs, strict=True):
         batch[key], total = part, total + cost
