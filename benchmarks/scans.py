@@ -241,15 +241,17 @@ def delay(bench: Bench) -> Iterator[str]:
 
 
 def memory(bench: Bench) -> Iterator[str]:
-    """The resident memory of `detect -`, through a day of telephone speech."""
-    model, content = (
-        bench.detector("keywords"),
-        bench.joined("keywords", 200 * bench.scale).read_bytes(),
+    """The resident memory of `detect -` through a day: each hour has 200 s of speech, and noise."""
+    model, speech = bench.detector("keywords"), bench.joined("keywords", 200 * bench.scale)
+    sound = soundfile.info(speech)
+    noise = np.random.default_rng(0).normal(0, 1e-3, sound.frames)
+    quiet = bench.kept(
+        f"quiet-{speech.name}", lambda to: soundfile.write(to, noise, sound.samplerate)
     )
     command = [sys.executable, "-m", "pdfproj_dist", "detect", model, "-"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
         for hour in range(1, 25):
-            process.stdin.writelines([content] * 18)
+            process.stdin.writelines([speech.read_bytes(), *[quiet.read_bytes()] * 17])
             if hour in (1, 12, 24):
                 megabytes = psutil.Process(process.pid).memory_info().rss / 1e6
                 yield f"{megabytes:.0f} MB after {hour * bench.scale:g} h"
