@@ -53,17 +53,27 @@ class Conditioner:
             # The zeros keep a clip of a few samples from resampling to nothing.
             spare = max(0, sample_rate // self.sample_rate + 1 - len(waveform))
             waveform = soxr.resample(np.pad(waveform, (0, spare)), sample_rate, self.sample_rate)
-        waveform = np.pad(waveform[:length], (0, max(0, length - len(waveform))), "symmetric")
+        while len(waveform) < length:  # as np.pad's "symmetric", which takes ten times as long
+            waveform = np.concatenate([waveform, waveform[::-1][: length - len(waveform)]])
+        waveform = waveform[:length]
         # Segments wrap round, so the two ends must meet without a click.
-        fade = _ramp(np.linspace(0, 1, min(int(self.fade_seconds * self.sample_rate), length // 2)))
+        fade = _fade(min(int(self.fade_seconds * self.sample_rate), length // 2))
         waveform[: len(fade)] *= fade
         waveform[length - len(fade) :] *= fade[::-1]
-        response, noise = _band_limit_and_floor(self, length)
-        waveform = scipy.fft.irfft(scipy.fft.rfft(waveform) * response, length)
+        noise = _noise(self.noise_floor, 1 << (length - 1).bit_length())[:length]
+        waveform = scipy.fft.irfft(self._band_limited(scipy.fft.rfft(waveform), length), length)
         # Both from what is left, so that what a file held above the band leaves no trace.
         level = max(np.sqrt(waveform @ waveform / length), _QUIETEST / peak, 1e-6)
         polarity = 1 if waveform.max() >= -waveform.min() else -1
         return (polarity * waveform + noise * np.float32(level)) * np.float32(min(peak, _LOUDEST))
+
+    def _band_limited(self, spectrum: np.ndarray, length: int) -> np.ndarray:
+        top, stop = length * self.bandwidth / 2, self.stop_edge  # in bins, and its share
+        first, last = int(self.pass_edge * top), int(stop * top) + 1
+        position = (stop - np.arange(first, last) / top) / (stop - self.pass_edge)
+        spectrum[first:last] *= _ramp(position).astype(np.float32)
+        spectrum[last:] = 0
+        return spectrum
 
 
 def _ramp(position: np.ndarray) -> np.ndarray:
@@ -71,10 +81,11 @@ def _ramp(position: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _band_limit_and_floor(conditioner: Conditioner, length: int) -> tuple[np.ndarray, np.ndarray]:
-    frequency = 2 * scipy.fft.rfftfreq(length) / conditioner.bandwidth
-    stop = conditioner.stop_edge
-    response = _ramp((stop - frequency) / (stop - conditioner.pass_edge))
+def _fade(length: int) -> np.ndarray:
+    return _ramp(np.linspace(0, 1, length))
+
+
+@lru_cache(maxsize=8)
+def _noise(level: float, length: int) -> np.ndarray:
     # RandomState's stream is frozen, so a stored model meets the same noise under any NumPy.
-    noise = np.random.RandomState(0).standard_normal(length) * conditioner.noise_floor
-    return response.astype(np.float32), noise.astype(np.float32)
+    return (np.random.RandomState(0).standard_normal(length) * level).astype(np.float32)
