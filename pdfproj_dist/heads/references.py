@@ -5,7 +5,7 @@ population of their own, so a noisy clip meets noisy clips.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +16,7 @@ _SKETCH_VALUES = 1 << 14  # of a family, over all labels
 _SMALLEST_SKETCH = 384
 
 
-class References(NamedTuple):
-    """Descriptors of some of each label's clips, scaled for that label and sketched."""
-
+class _Arrays(NamedTuple):
     rows: np.ndarray  # (references, families, sketch), less the label's centre
     label: np.ndarray  # (references,)
     kind: np.ndarray  # (references,): 0, or the kind of training copy
@@ -26,6 +24,10 @@ class References(NamedTuple):
     scales: np.ndarray  # (labels, families, branches)
     centres: np.ndarray  # (labels, families, sketch)
     penalty: np.ndarray  # ()
+
+
+class References(_Arrays):
+    """Descriptors of some of each label's clips, scaled for that label and sketched."""
 
     @classmethod
     def of_label(
@@ -80,7 +82,9 @@ class References(NamedTuple):
             lengths = np.square(probes, dtype=np.float64).sum(axis=2)
             for kind in np.unique(self.kind[self.label == label]):
                 own = np.flatnonzero((self.label == label) & (self.kind == kind))
-                rows, inverse, offset = self._span(own)
+                if (label, kind) not in self._spans:
+                    self._spans[label, kind] = self._span(own)
+                rows, inverse, offset = self._spans[label, kind]
                 kernel = (probes @ rows.mT).astype(np.float64) + offset
                 explained = ((kernel @ inverse) * kernel).sum(axis=2)
                 residuals = _bounded_log(lengths + offset - explained).T
@@ -89,6 +93,11 @@ class References(NamedTuple):
                 closeness = 2 * kernel.sum(axis=0) - np.square(rows).sum(axis=(0, 2))
                 nearest[clips[better]] = own[closeness.argmax(axis=1)[better]]
         return least, kinds, nearest
+
+    @cached_property
+    def _spans(self) -> dict[tuple[int, int], tuple[np.ndarray, np.ndarray, float]]:
+        """By label and kind, those made so far: each costs far more than one clip's residual."""
+        return {}
 
     def _span(self, some: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """By family: these rows, their kernel's inverse, and its constant that frees the mean."""
