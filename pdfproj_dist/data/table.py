@@ -22,6 +22,8 @@ Sound = tuple[np.ndarray, int]  # samples and their rate
 NO_PARENT = -1
 COPIED_CLIPS = 16  # a label of more clips has as many copies as this many would
 NOT_TESTED = ""  # as a fold
+# A copy is this many times nearer than a clip's neighbour of this rank, or else very near.
+_STANDS_OUT, _AROUND, _SURELY_A_COPY = 3, 6, 0.02
 
 
 class Links(NamedTuple):
@@ -172,7 +174,10 @@ def sharing(keys: Iterable[Hashable]) -> list[list[int]]:
 
 
 def _near_copies(facts: Sequence[Facts]) -> list[list[int]]:
-    """Pairs of clips whose sketches differ by no more than rounding or a codec explains."""
+    """Pairs of clips whose sketches differ by no more than rounding or a codec explains.
+
+    Dull thumps are all about that alike, so a pair must also stand out from the clips around it.
+    """
     from scipy.spatial import KDTree
 
     sketches = np.array([each.sketch for each in facts])
@@ -185,9 +190,15 @@ def _near_copies(facts: Sequence[Facts]) -> list[list[int]]:
     for each in np.unique(octave):  # a search takes one bound, and is far quicker for a small one
         clips = sounding[octave == each]
         distances, found = tree.query(sketches[clips], 4, eps=1, distance_upper_bound=2**each)
-        rows, columns = np.nonzero(distances <= tolerance[clips, None])
+        is_near = (distances <= tolerance[clips, None]) & (
+            owners[found % len(owners)] != clips[:, None]
+        )
+        doubtful = (is_near & (distances > _SURELY_A_COPY)).any(axis=1)
+        around = tree.query(sketches[clips[doubtful]], [_AROUND], eps=0.2)[0] / _STANDS_OUT
+        is_near[doubtful] &= distances[doubtful] <= np.maximum(around, _SURELY_A_COPY)
+        rows, columns = np.nonzero(is_near)
         pairs += np.column_stack([clips[rows], owners[found[rows, columns]]]).tolist()
-    return [pair for pair in pairs if pair[0] != pair[1]]
+    return pairs
 
 
 def _overlapping(clips: Sequence[Clip], files: Iterable[list[int]]) -> list[list[int]]:

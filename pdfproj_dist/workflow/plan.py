@@ -66,14 +66,15 @@ class Plan:
         return self._window(rows, 0, np.partition(self.table.draw[rows], size)[size], least)
 
     def shards(self, marked: np.ndarray) -> list[np.ndarray]:
-        """The marked rows in even samples. A rare label's clips recur, so no shard lacks it."""
+        """The marked rows in even samples, each `ordered`. A rare label's clips recur in all."""
         count = -(-self.folds.training(-1).sum() // SHARD_CLIPS)
         least, rows = max(3, SHARD_CLIPS // (4 * len(self.labels))), self.ordered(marked)
         clips, copies = rows[self.table.copy[rows] == 0], rows[self.table.copy[rows] > 0]
-        return [
+        windows = (
             np.append(self._window(clips, *span, least), self._window(copies, *span, 0))
             for span in pairwise(np.linspace(0, 1, count + 1))
-        ]
+        )
+        return [rows[np.isin(rows, window)] for window in windows]
 
     def _window(self, rows: np.ndarray, low: float, high: float, least: int) -> np.ndarray:
         """The rows whose draw lies in a range, and those next after it for a label with too few."""

@@ -7,8 +7,10 @@ import soxr
 from workflow.manifests import BRANCHES, summary_of, write_manifest
 
 from pdfproj_dist import MixtureClassifier, load_model
+from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.survey import Facts
 from pdfproj_dist.data.synthetic import write_demo_set
+from pdfproj_dist.data.table import Links
 from pdfproj_dist.workflow.plan import working_rate
 
 
@@ -134,3 +136,12 @@ def test_learned_weights_are_about_as_good_as_flat_ones_on_few_clips(shared_data
     run(write_manifest(tmp_path / "clips.csv", rows), branches=None)
     errors = {each["name"]: each["errors"] for each in summary_of(tmp_path / "run")["comparisons"]}
     assert errors["learned_weights"] <= errors["flat_mixture"] + 2
+
+
+def test_dull_thumps_in_a_lossy_format_are_not_taken_for_copies():
+    random, time = np.random.default_rng(0), np.arange(2000) / 8000
+    thump, ring = np.sin(600 * time) * np.exp(-30 * time), np.sin(9000 * time) * np.exp(-30 * time)
+    sounds = [thump + random.normal(0, 0.02, 2000) for _ in range(20)]
+    sounds += [ring + random.normal(0, 0.02, 2000) for _ in range(2)]
+    facts = [Facts.of(each[:, None], 8000, lossy=True) for each in sounds]
+    assert Links.of([Clip(str(n), "") for n in range(22)], facts).copies == [[20, 21]]

@@ -12,6 +12,7 @@ from pdfproj_dist.cluster.planning import PlannedJob
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.fairness import assign_folds
 from pdfproj_dist.data.survey import Facts, digest
+from pdfproj_dist.heads.fusion import REGRESSIONS
 from pdfproj_dist.heads.metrics import calibration_error
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.workflow import evaluate, plan
@@ -46,6 +47,13 @@ def test_fit_and_a_job_give_the_same_model(seed, run, small_set, tmp_path, monke
         np.testing.assert_allclose(cube.log_likelihood[:12], likelihoods, atol=0.05)
     if split and not is_paper:
         np.testing.assert_allclose(cube.probability[:12], fitted.predict_proba(probes), atol=2e-3)
+
+
+def test_held_out_regressions_belong_to_their_own_clips(small_set):
+    """Training copies lie apart from their clips in the table, and must not shift the outputs."""
+    files = sorted(small_set.glob("*/*.wav"))
+    model = MixtureClassifier(branches=BRANCHES).fit(files, [file.parent.name for file in files])
+    assert model.model_.head.calibration.weights[: len(REGRESSIONS)].sum() > 5
 
 
 def test_the_size_of_a_slab_changes_no_result(run, small_set, tmp_path, monkeypatch):
