@@ -1,9 +1,6 @@
 """The commands that run a job."""
 
 import shlex
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +15,7 @@ from pdfproj_dist.cli.output import (
     printable,
     progress_bars,
     short_location,
+    terminated_like_ctrl_c,
 )
 
 if TYPE_CHECKING:
@@ -168,7 +166,7 @@ def _begin(options: JobOptions | None) -> JobOptions:
 def _run(job: "Job", options: JobOptions) -> None:
     from pdfproj_dist.cluster.running import run_job
 
-    with _terminated_like_ctrl_c(), progress_bars() as show:
+    with terminated_like_ctrl_c(), progress_bars() as show:
         summary = run_job(
             job,
             options.out,
@@ -178,16 +176,6 @@ def _run(job: "Job", options: JobOptions) -> None:
             on_progress=show,
         )
     print_results(summary)
-
-
-@contextmanager
-def _terminated_like_ctrl_c() -> Iterator[None]:
-    """Batch systems stop a job with SIGTERM, which would otherwise leave no trace."""
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 def print_results(summary: dict[str, Any]) -> None:
