@@ -230,7 +230,7 @@ def delay(bench: Bench) -> Iterator[str]:
         joined = [str(bench.joined(name, 200 * bench.scale))]
         for title, paths in ("one stream", joined), ("a stream for each file", apart):
             delays, began, seconds = [], time.process_time(), sum(map(seconds_in, paths))
-            for samples, rate in map(decode, paths):
+            for samples, rate in map(soundfile.read, paths):
                 listener, size = Listener(model, rate), rate // 50
                 for end in range(size, len(samples) + size, size):
                     delays += (end / rate - e.end for e in listener.push(samples[end - size : end]))

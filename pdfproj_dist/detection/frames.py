@@ -97,7 +97,7 @@ class FrontEnd:
     bands: Count
     floor_step: Frames  # between updates of the floor
     floor_steps: Count = 24  # that the floor looks back over
-    first_steps: Count = 8  # that share one floor at a recording's start, which has no past
+    first_steps: Count = 2  # that share one floor at a recording's start, which has no past
     floor_quantile: Share = 0.15
     floor_pooling: Count = 4  # frames averaged before the quantile is taken
     range_db: Positive = 70.0  # the floor is never further under the loudest band

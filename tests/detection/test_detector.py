@@ -57,7 +57,7 @@ def test_blocks_do_not_change_the_events_and_each_comes_soon_after_its_end():
     edges = np.random.default_rng(0).integers(1, 800, 900).cumsum()
     for end, block in zip(edges, np.split(samples, edges), strict=False):
         for event in listener.push(block):
-            assert end / RATE < max(event.end + 0.45, 2.3)  # the first floor takes two seconds
+            assert end / RATE < max(event.end + 0.45, 0.8)  # the first floor takes half a second
             streamed.append(event)
     streamed += listener.finish()
     assert len(whole) >= 16
