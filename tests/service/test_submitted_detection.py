@@ -45,6 +45,6 @@ def test_a_detection_job_is_submitted_cancelled_and_resumed(
     status = ended(out)
     assert (status.state, status.tracking_error) == ("finished", None)
     expected = detector().detect(recording(4)[0])
-    assert len(expected) >= 16
+    assert len(expected) == pytest.approx(len(recording(4)[1]), abs=1)
     found = load_model(out).detect(tmp_path / "4.wav")
     assert found == [pytest.approx(event, abs=2e-4) for event in expected]
