@@ -49,9 +49,9 @@ def mp3_copy(waveform: np.ndarray, rate: int) -> np.ndarray:
     return soundfile.read(file)[0]
 
 
-def under_changes(classifier: MixtureClassifier, test: Part) -> dict[str, Figures]:
-    """For each harmless change to the clips, the shares that are wrong and that are unknown."""
-    rng, rate = np.random.default_rng(0), test.rate
+def changed(part: Part) -> Iterator[tuple[str, Part]]:
+    """The clips under each harmless change."""
+    rng, rate = np.random.default_rng(0), part.rate
 
     def with_margins(clip: np.ndarray) -> np.ndarray:
         floor = min(each.std() for each in np.array_split(clip, 20))
@@ -67,23 +67,39 @@ def under_changes(classifier: MixtureClassifier, test: Part) -> dict[str, Figure
         "MP3": partial(mp3_copy, rate=rate),
         "half rate": partial(soxr.resample, in_rate=rate, out_rate=rate // 2),
     }
-    figures = {}
     for name, change in changes.items():
-        verdicts = classifier.judge(map(change, test.waveforms), rate // (1 + ("half" in name)))
-        wrong = classifier.classes_[verdicts.probability.argmax(axis=1)] != test.labels
-        figures[name] = {"error": wrong.mean(), "unknown": verdicts.unknown.mean()}
-    return figures
+        yield (
+            name,
+            Part([*map(change, part.waveforms)], part.labels, rate // (1 + ("half" in name))),
+        )
+
+
+def judged(classifier: MixtureClassifier, test: Part) -> Figures:
+    """The shares of clips that are wrong, and that are unknown."""
+    verdicts = classifier.judge(test.waveforms, test.rate)
+    wrong = classifier.classes_[verdicts.probability.argmax(axis=1)] != test.labels
+    return {"error": wrong.mean(), "unknown": verdicts.unknown.mean()}
+
+
+def under_changes(classifier: MixtureClassifier, test: Part) -> dict[str, Figures]:
+    return {name: judged(classifier, clips) for name, clips in changed(test)}
 
 
 def changes(data: Path, sets: Sequence[str]) -> Results:
-    """Small jobs: at most ten labels, 20 clips of each to train on, and 20 to test."""
+    """Small jobs: at most ten labels, 20 clips of each to train on, and 20 to test.
+
+    Where a change costs over 3 points, a model of clips so changed shows how much of that is lost
+    with the sound itself.
+    """
     for name in sets:
         training, test = load(data / name)
         counts = dict.fromkeys(np.unique(training.labels)[:10], 20)
-        for change, figures in under_changes(
-            fit(take(training, counts)), take(test, counts)
-        ).items():
-            yield f"{name}, {change}", figures
+        training, test = take(training, counts), take(test, counts)
+        found = under_changes(fit(training), test)
+        for (change, clips), (_, tested) in zip(changed(training), changed(test), strict=True):
+            if found[change]["error"] > found["plain"]["error"] + 0.03:
+                found[change]["error if trained so"] = judged(fit(clips), tested)["error"]
+            yield f"{name}, {change}", found[change]
 
 
 def strangers(rate: int) -> list[np.ndarray]:
@@ -160,10 +176,8 @@ def adapting(data: Path) -> Results:
         }
         models = {key: model.adapt(subset(test, rows).waveforms) for key, rows in samples.items()}
         for key, each in ({"not adapted": model} | models).items():
-            verdicts = each.judge(rest.waveforms)
-            wrong = each.classes_[verdicts.probability.argmax(axis=1)] != rest.labels
             others = each.judge(strangers(test.rate)).unknown
-            found[key].append((wrong.mean(), verdicts.unknown.mean(), others.mean()))
+            found[key].append((*judged(each, rest).values(), others.mean()))
     names = "error", "unknown", "silence, noises and tones"
     for key, figures in found.items():
         yield key, dict(zip(names, np.mean(figures, axis=0), strict=True))

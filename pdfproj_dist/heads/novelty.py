@@ -19,7 +19,7 @@ UNBOUNDED = 1e9
 # Each cue's weight, and its ceiling in deviations, so that no cue makes up for the rest: a pure
 # tone is very likely indeed. A clip's variety counts only when it has far too little.
 _CONTRAST, _RESIDUAL = (0.5, 2), (1, 2)
-_LIKELIHOOD, _GAIN_OVER_STEADY, _VARIETY = (2, 2), (1, 2), (5, -2)
+_LIKELIHOOD, _GAIN_OVER_STEADY, _VARIETY = (1, 2), (1, 2), (5, -2)
 LIKELIHOOD_CUES = 3
 
 

@@ -388,7 +388,7 @@ def test_ui_shows_a_moved_store_and_takes_a_log(moved, ui, page, capsys, monkeyp
         page.goto(link)
         page.get_by_role("link", name="knocks (synthetic)").wait_for(timeout=90_000)
         query = {"run_uuid": moved.contents()[0][0].info.run_id, "path": "report.html"}
-        assert b"held-out error" in requests.get(f"{address}/get-artifact", query).content
+        assert b"got the wrong label" in requests.get(f"{address}/get-artifact", query).content
 
         served = Store(moved.runs, address.replace("//", "//me:secret@"))
         served.client.delete_experiment(served.contents()[0][0].info.experiment_id)

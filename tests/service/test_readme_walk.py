@@ -4,10 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
-import soundfile
 from service.processes import ended, free_port, is_listening
+
+from pdfproj_dist.data.synthetic import demo_recording_files
 
 pytestmark = pytest.mark.slow
 
@@ -17,11 +17,16 @@ def test_a_new_user_can_follow_the_readme(small_set, processes, tmp_path):
     (home / "sounds").symlink_to(small_set)
     clip = next(small_set.glob("*/*.wav"))
     (home / "new.wav").symlink_to(clip)
-    samples, rate = soundfile.read(clip)
-    day = np.pad(samples, rate)
-    soundfile.write(
-        home / "day.wav", day + np.random.default_rng(0).normal(0, 1e-3, len(day)), rate
+    (home / "parts").mkdir()
+    (home / "parts/good").symlink_to(clip.parent)
+    (home / "part.wav").symlink_to(
+        next(p for p in small_set.glob("*/*") if p.parent != clip.parent)
     )
+    for number, folder in enumerate(["recordings"] * 3 + ["archive"]):
+        (home / folder).mkdir(exist_ok=True)
+        for name, content in demo_recording_files(number, labels=2, seed=0):
+            (home / folder / name).write_bytes(content)
+    (home / "day.wav").symlink_to(next(home.glob("archive/*.wav")))
 
     readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     _, *blocks = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)  # the first one installs
@@ -36,14 +41,17 @@ def test_a_new_user_can_follow_the_readme(small_set, processes, tmp_path):
         elif command == "worker":
             process.until(lambda p=process: "Registered to" in p.stderr)
         else:
-            printed[command] = process.ends_with(0).stdout
+            printed[" ".join(words[1:4])] = process.ends_with(0).stdout
             assert "warning" not in process.stderr.lower()
         if command in ("ui", "scheduler", "worker"):
             assert process.listening_hosts() == {"127.0.0.1"}
 
-    assert "runs/sounds/report.html" in printed["run"]
-    assert clip.parent.name in printed["predict"]
-    assert clip.parent.name in printed["detect"]
-    assert "State" in printed["status"]
+    assert "runs/sounds/report.html" in printed["run sounds"]
+    assert clip.parent.name in printed["predict runs/sounds/model new.wav"]
+    marked = next(home.glob("archive/*.txt")).read_text().split()[2::3]
+    assert all(label in printed["detect runs/recordings/model day.wav"] for label in marked)
+    assert marked[0] in (home / "scans/may/events.csv").read_text()
+    assert re.search(r"unknown .* dB at ", printed["predict runs/parts/model part.wav"])
+    assert "State" in printed["status runs/far"]
     far = ended(home / "runs/far")
     assert (far.state, far.tracking_error) == ("finished", None)

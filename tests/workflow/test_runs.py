@@ -38,7 +38,7 @@ assert not any(name.startswith("pdfproj") for name in sys.modules)
 def test_the_paper_preset_is_the_papers_method(run, small_set, tmp_path):
     cube = run(small_set, preset="paper", branches=None)
     summary = json.loads((tmp_path / "run/summary.json").read_text())
-    assert dict(cube.sizes) == {"clip": 36, "label": 4, "branch": 23}
+    assert dict(cube.sizes) == {"clip": 36, "label": 4, "branch": 23, "classifier": 9}
     assert (cube.n_samples == 16128).all()
     assert np.isfinite(cube.log_likelihood).all()
     flat = logsumexp(cube.log_likelihood / (cube.n_samples * np.exp(-3)), axis=2).argmax(axis=1)
