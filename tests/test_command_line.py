@@ -102,6 +102,7 @@ def test_every_sample_format_is_classified(pdfproj, finished_run, shared_data):
     assert np.isfinite(probabilities).all()
 
 
+@pytest.mark.slow
 def test_untidy_input_scores_as_the_clean_set_does(run, small_set, finished_run, tmp_path):
     """Other formats, rates and channels, odd labels, and a manifest from a spreadsheet."""
     clean = xr.open_zarr(finished_run / "cube.zarr").load()
@@ -131,6 +132,7 @@ def test_untidy_input_scores_as_the_clean_set_does(run, small_set, finished_run,
     assert "<b>" not in (tmp_path / "run/report.html").read_text().partition("犬")[2][:5]
 
 
+@pytest.mark.slow
 def test_a_labels_sample_rate_does_not_give_it_away(run, tmp_path):
     """Both labels are the same noise, and one has been through a lower rate."""
     random = np.random.default_rng(0)

@@ -24,6 +24,7 @@ def blocks(page, language="python"):
     return found
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(small_set, finished_run, tmp_path):
     (tmp_path / "sounds").symlink_to(small_set)
     (tmp_path / "runs").mkdir()

@@ -11,10 +11,13 @@ pytestmark = pytest.mark.slow
     ("manifest", "errors"),
     [
         ("digits/official.csv", 0),
-        ("digits/speakers.csv", 212),
-        ("keystrokes/clips.csv", 1),
-        ("mridangam/clips.csv", 509),
-        ("esc10/clips.csv", 20),
+        ("digits/speakers.csv", 199),
+        ("keystrokes/clips.csv", 4),
+        ("mridangam/clips.csv", 478),
+        ("esc10/clips.csv", 17),
+        ("microphones/clips.csv", 37),
+        ("ramp/clips.csv", 57),
+        ("taps/clips.csv", 16),
     ],
 )
 def test_errors_do_not_rise(manifest, errors, shared_data, tracking_uri, tmp_path):

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Annotated, cast
+
+from cyclopts import Parameter
 
 from pdfproj_dist.cli.models import ready_model
 from pdfproj_dist.cli.output import print_json, print_table, printable, short_location
@@ -23,7 +25,7 @@ _HEADER = ["Start", "End", "Label", "Probability", ""]
 
 def detect(
     model: str,
-    sources: list[str],
+    sources: Annotated[list[str], Parameter(allow_leading_hyphen=True)],
     /,
     *,
     json: bool = False,
@@ -58,6 +60,8 @@ def detect(
     forms = {"json": json, "csv": csv, "audacity": audacity, "raven": raven}
     if sum(forms.values()) > 1:
         raise InputError("Give only one of --json, --csv, --audacity and --raven.")
+    if stray := next((each for each in sources if each[:1] == _PIPE != each), None):
+        raise InputError(f"{stray}: is not an option. For a file of that name, write ./{stray}.")
     options.check(**forms)
     form = next((name for name, is_chosen in forms.items() if is_chosen), "table")
     if _PIPE in sources:

@@ -31,6 +31,8 @@ class ConfirmingSettings:
     unheard: Positive = 0.05  # the count of a label that has not been heard lately
     least_probability: Positive = 1e-6
     margin_scale: Positive = 3.0  # nats
+    # Of a typical event. A label that starts again so soon is one event, which the loop has split.
+    soonest_repeat: Positive = 0.15
 
 
 class Shortcut(NamedTuple):
@@ -84,7 +86,10 @@ def terms(settings: ConfirmingSettings, proposals: np.ndarray, verdicts: np.ndar
             decay = np.exp((starts[first:row] - starts[row]) / settings.decay_seconds)
             recent[row] += decay @ verdicts[first:row]
             gaps[row] = max(0, starts[row] - proposals["end"][row - 1])
-    verdicts = verdicts + settings.least_probability
+    is_split = np.diff(starts) < settings.soonest_repeat * settings.typical_seconds
+    verdicts = verdicts.copy()
+    verdicts[1:][is_split & (np.diff(proposals["label"]) == 0)] = np.eye(verdicts.shape[1])[-1]
+    verdicts += settings.least_probability
     real = verdicts[:, :-1].sum(axis=1)
     result = np.zeros((*verdicts.shape, len(PRIOR_WEIGHTS)))
     result[:, :-1, 0] = np.log(verdicts[:, :-1] / real[:, None])

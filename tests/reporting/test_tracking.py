@@ -256,6 +256,7 @@ def test_mlflow_serves_the_classifier_where_pdfproj_is_not_installed(logged, cli
         assert (refusal.status_code, "opens no paths" in refusal.text) == (400, True)
 
 
+@pytest.mark.slow
 def test_a_log_cut_short_again_and_again_is_completed_once(emptied):
     store, tracker = emptied, emptied.tracker()
     tracker.start()
@@ -339,8 +340,11 @@ def test_a_store_made_from_the_kept_schema_is_like_a_migrated_one(tmp_path, monk
             schemas.append({*store.execute("SELECT name, sql FROM sqlite_master")})
             ((default,),) = store.execute("SELECT artifact_location FROM experiments")
         assert default.startswith(folder.as_uri())
-        monkeypatch.setattr("mlflow.store.db.utils._upgrade_db", None)  # no second migration
     assert schemas[0] == schemas[1]
+    writer._SCHEMA.write_text(writer._SCHEMA.read_text() + "CREATE TABLE kept (x);")
+    writer._create(LocalStore(tmp_path / "third.db"))
+    with closing(sqlite3.connect(tmp_path / "third.db")) as store:  # it was made from that file
+        assert ("kept",) in store.execute("SELECT name FROM sqlite_master").fetchall()
 
 
 def test_a_repeat_mends_a_moved_store_without_importing_mlflow(moved):
@@ -380,6 +384,7 @@ def test_ui_refuses_a_file_that_is_no_store(tmp_path, capsys):
     assert "cannot be used as an MLflow store" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ui_shows_a_moved_store_and_takes_a_log(moved, ui, page, capsys, monkeypatch):
     with ui(moved.runs.parent) as link:
         address = link.partition("/#")[0]

@@ -101,6 +101,7 @@ def test_a_silent_driver_shows_as_dead(tmp_path, monkeypatch, capsys):
     assert rows == [["runs/alive", "running"], ["runs/silent", "dead"]]
 
 
+@pytest.mark.slow
 def test_a_source_of_the_same_name_replaces_no_results_unasked(
     small_set, client, store, tmp_path, monkeypatch
 ):
@@ -125,6 +126,7 @@ def test_a_server_of_another_kind_is_not_waited_for(job, out, store, monkeypatch
             run_job(job, out, scheduler=address, tracking_uri=store)
 
 
+@pytest.mark.slow
 def test_a_preset_that_a_stored_job_outranks_is_refused(finished_run, client, out, store, tmp_path):
     stored = (finished_run / "job.toml").read_text()
     (tmp_path / "job.toml").write_text(stored.replace('preset = "default"', 'preset = "paper"'))

@@ -53,6 +53,7 @@ def submit(shared, job, server):
     return call
 
 
+@pytest.mark.slow
 def test_jobs_finish_side_by_side_after_their_clients_have_gone(
     processes, shared, gate, submit, job, server, tmp_path, undisturbed, capsys
 ):
@@ -77,6 +78,7 @@ def test_jobs_finish_side_by_side_after_their_clients_have_gone(
     assert [each["out"] for each in json.loads(capsys.readouterr().out)] == [str(held), str(other)]
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_stops_and_can_be_submitted_again(
     gate, submit, server, tmp_path, undisturbed, capsys
 ):

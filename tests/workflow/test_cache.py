@@ -58,6 +58,7 @@ def test_a_rerun_redoes_only_what_changed(run, small_set, tmp_path, made):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("added", [2, 9], ids=["clips", "a label"])
+@pytest.mark.slow
 def test_new_clips_cost_their_own_features_and_their_labels_hmms(
     preset, added, run, small_set, tmp_path, made
 ):
@@ -82,6 +83,7 @@ def test_other_code_reuses_nothing(run, small_set, made, monkeypatch):
     assert kinds(made()) == first
 
 
+@pytest.mark.slow
 def test_lost_and_damaged_pieces_and_chunks_are_made_again(run, small_set, tmp_path):
     first = run(small_set)
     (tmp_path / "run/features.zarr/mfcc_768_16/0.0").unlink()
@@ -92,6 +94,7 @@ def test_lost_and_damaged_pieces_and_chunks_are_made_again(run, small_set, tmp_p
     assert np.isfinite(xr.open_zarr(tmp_path / "run/features.zarr").mfcc_768_16).all()
 
 
+@pytest.mark.slow
 def test_a_job_outlives_the_deletion_of_its_cache(run, small_set, tmp_path):
     def delete_once(progress):
         if progress.get("scoring", [0])[0] and not deleted:
@@ -103,6 +106,7 @@ def test_a_job_outlives_the_deletion_of_its_cache(run, small_set, tmp_path):
     xr.testing.assert_allclose(found, run(small_set, "elsewhere/run"))
 
 
+@pytest.mark.slow
 def test_jobs_side_by_side_share_a_cache_that_has_no_room(run, small_set, monkeypatch):
     monkeypatch.setenv(BOUND_VARIABLE, "0")
     with ThreadPoolExecutor() as pool:

@@ -130,6 +130,7 @@ def test_a_working_rate_above_the_clips_own_leaves_them_known(small_set, run, tm
         assert load_model(tmp_path / "run").judge(sorted(folder.glob("*/*"))).unknown.mean() < 0.1
 
 
+@pytest.mark.slow
 def test_learned_weights_are_about_as_good_as_flat_ones_on_few_clips(shared_data, run, tmp_path):
     files = sorted((shared_data / "digits/audio").glob("*/*_george_[0-5].wav"))
     rows = [{"path": file, "label": file.parent.name} for file in files]

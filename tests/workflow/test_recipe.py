@@ -19,7 +19,9 @@ from pdfproj_dist.workflow import evaluate, plan
 from pdfproj_dist.workflow.job import Job
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[] if n in (3, 14) else pytest.mark.slow) for n in range(16)]
+)
 def test_fit_and_a_job_give_the_same_model(seed, run, small_set, tmp_path, monkeypatch):
     """The seed's bits choose the preset, groups, a split and shards; all else is drawn from it."""
     is_paper, grouped, split, sharded = (seed >> bit & 1 for bit in range(4))
@@ -56,6 +58,7 @@ def test_held_out_regressions_belong_to_their_own_clips(small_set):
     assert model.model_.head.calibration.weights[: len(REGRESSIONS)].sum() > 5
 
 
+@pytest.mark.slow
 def test_the_size_of_a_slab_changes_no_result(run, small_set, tmp_path, monkeypatch):
     first = run(small_set, "first")
     monkeypatch.setattr(evaluate, "_SLAB_CLIPS", 5)

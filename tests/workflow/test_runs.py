@@ -73,6 +73,7 @@ def test_a_test_folds_labels_do_not_reach_its_predictions(run, small_set, tmp_pa
     assert first == second
 
 
+@pytest.mark.slow
 def test_clip_order_and_chunk_size_do_not_matter(run, small_set, tmp_path, monkeypatch):
     # Unequal clips, so that many span a chunk's edge.
     rows = [row | {"end": 0.05 + 0.012 * i} for i, row in enumerate(rows_of(small_set))]
@@ -102,6 +103,7 @@ def test_a_label_that_is_not_utf_8_is_refused(run, small_set, tmp_path):
         run(source)
 
 
+@pytest.mark.slow
 def test_the_hmmlearn_engine_agrees_with_ours(run, small_set):
     settings = {"preset": "paper", "hmm": {"steps": 2}}
     ours, theirs = (run(small_set, e, engine=e, **settings) for e in ("native", "hmmlearn"))
@@ -120,6 +122,7 @@ def test_weights_and_priors_decide_as_in_equation_6(run, small_set):
     assert (cube.predicted == labels[0]).mean() > 0.5
 
 
+@pytest.mark.slow
 def test_the_example_jobs(run, small_set, tmp_path):
     assert run(JOBS / "quick.toml", branches=None).attrs["synthetic"]
     few = {"labels": 2, "clips": 3}
