@@ -2,6 +2,7 @@
 
 import io
 import time
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.io.channels import to_mono
-from pdfproj_dist.io.decoding import decode, seconds_in
+from pdfproj_dist.io.decoding import decode, read_header, stream
 
 LONGEST_SECONDS = 3
 _RATES = 8000, 32000  # browsers play these, and the rates between
@@ -60,9 +61,13 @@ def excerpt_of(
     event = np.array([start, end], float)
     if is_event:
         context = np.clip(event[1] - event[0], *_CONTEXT_SECONDS)
-        start, end = max(0, event[0] - context), min(event[1] + context, seconds_in(path))
-        event -= start
-    samples, rate = decode(path, start, end)
+        begins, rate = max(0, event[0] - context), read_header(path).sample_rate
+        event -= begins
+        # Unlike `decode`, this reads a recording that is cut short.
+        with closing(stream(path, event[1] + context, round(begins * rate))) as blocks:
+            samples = next(blocks, np.zeros((1, 1), np.float32))
+    else:
+        samples, rate = decode(path, start, end)
     mono = to_mono(samples)
     own = slice(*np.rint(event * rate).astype(int)) if is_event else slice(0, len(mono))
     loudest = own.start + int(np.append(abs(mono[own]), 0).argmax())

@@ -151,7 +151,8 @@ def test_a_killed_scheduler_is_reported_and_the_run_resumes(
     recovered()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=slow)])
+@slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_ends_every_process_and_marks_the_run(number, held_run, run, out, server, recovered):
     process, _ = held_run(SCORING, store=server)
     process.until(lambda: job_status(out).mlflow)

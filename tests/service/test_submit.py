@@ -27,6 +27,8 @@ from pdfproj_dist.workflow.job import load_job
 
 SCORING_IF_HELD = r"open .*/held/[^/]+/scores_of-.*partial"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, undisturbed):
@@ -53,7 +55,6 @@ def submit(shared, job, server):
     return call
 
 
-@pytest.mark.slow
 def test_jobs_finish_side_by_side_after_their_clients_have_gone(
     processes, shared, gate, submit, job, server, tmp_path, undisturbed, capsys
 ):
@@ -78,7 +79,6 @@ def test_jobs_finish_side_by_side_after_their_clients_have_gone(
     assert [each["out"] for each in json.loads(capsys.readouterr().out)] == [str(held), str(other)]
 
 
-@pytest.mark.slow
 def test_a_cancelled_job_stops_and_can_be_submitted_again(
     gate, submit, server, tmp_path, undisturbed, capsys
 ):
@@ -138,7 +138,6 @@ def test_workers_must_see_the_audio_and_the_output(submit, small_set, tmp_path, 
     assert not out.parent.exists()
 
 
-@pytest.mark.slow
 def test_a_cluster_needs_workers_of_this_version(processes, job, out, store, tmp_path):
     cluster = Cluster(processes, 0)
     with pytest.raises(RunError, match="no workers"):
@@ -152,7 +151,6 @@ def test_a_cluster_needs_workers_of_this_version(processes, job, out, store, tmp
     assert not out.parent.exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_job_outlives_the_worker_that_drives_it(
     number, processes, job, server, tmp_path, undisturbed
@@ -173,7 +171,6 @@ def test_a_job_outlives_the_worker_that_drives_it(
     assert status.mlflow in processes.pdfproj("status", out).ends_with(0).stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "submit"])
 def test_status_and_cancel_work_while_the_audio_is_read(command, processes, job, server, out):
     last = max(Path(load_job(job).source).glob("*/*"))  # the checks before a job open the first
