@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -82,7 +82,7 @@ def decode_with_header(
     return samples, header
 
 
-def stream(path: str, seconds: float, first: int = 0) -> Iterator[np.ndarray]:
+def stream(path: str, seconds: float, first: int = 0) -> Generator[np.ndarray, None, None]:
     """A recording of any length in consecutive blocks of `seconds`; the last may be shorter.
 
     It begins at the frame `first`. A file that is cut short gives all that it holds, and then
