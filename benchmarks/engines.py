@@ -7,7 +7,7 @@ core. Its time is then scaled to the paper's 72 models and 58,752 scores a branc
 import logging
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,16 +87,19 @@ def hmmlearn(sample: Sample) -> float:
 def hmmlearn_tuned(sample: Sample) -> float:
     """With our start, our rule for stopping, and its quicker `implementation="scaling"`."""
 
-    def start(sequences: Sequences) -> GaussianHMM:
+    def start(implementation: str, sequences: Sequences) -> GaussianHMM:
         trainer = Trainer(sequences, RECIPE)
         first = trainer.finish(trainer.begin(time_slices(sequences, RECIPE.states)))
         return to_hmmlearn(first, sequences.dimension).set_params(
             n_iter=RECIPE.steps,
             tol=RECIPE.tolerance * sequences.frames.size,
-            implementation="scaling",
+            implementation=implementation,
         )
 
-    return _time_hmmlearn(sample, start)
+    try:
+        return _time_hmmlearn(sample, partial(start, "scaling"))
+    except ValueError:  # scaling underflows on some branches
+        return _time_hmmlearn(sample, partial(start, "log"))
 
 
 def _time_hmmlearn(sample: Sample, start: Callable[[Sequences], GaussianHMM]) -> float:
