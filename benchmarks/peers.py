@@ -28,8 +28,10 @@ _BIRDNET_RATE, _BIRDNET_SAMPLES = 48_000, 144_000
 
 class HmmPerLabel:
     def fit(self, clips: np.ndarray, labels: np.ndarray) -> "HmmPerLabel":
+        # Without the priors, a state that no frame visits makes its HMM NaN.
+        priors = {"startprob_prior": 1.01, "transmat_prior": 1.01, "means_weight": 0.01}
         self.models = {
-            label: GaussianHMM(8, "diag", transmat_prior=1.01, random_state=0).fit(
+            label: GaussianHMM(8, "diag", random_state=0, **priors).fit(
                 np.vstack(own), [len(clip) for clip in own]
             )
             for label in np.unique(labels)
@@ -46,8 +48,14 @@ class Clips:
         stored = np.load(path)
         self.waveforms = np.split(stored["samples"], stored["ends"][:-1])
         self.labels, self.folds, self.rate = stored["labels"], stored["folds"], int(stored["rate"])
-        window = 2 ** round(np.log2(0.025 * self.rate))
-        self.framing = {"sr": self.rate, "n_fft": window, "hop_length": self.rate // 100}
+        self.typical = int(np.median([len(each) for each in self.waveforms]))
+
+    def mel(self, waveform: np.ndarray, frames: int) -> np.ndarray:
+        """Band powers every 10 ms, or more often so that a typical clip has this many frames."""
+        hop = min(self.rate // 100, self.typical // frames)
+        window = max(256, 2 ** round(np.log2(3 * hop)))
+        framing = {"sr": self.rate, "n_fft": window, "hop_length": hop}
+        return librosa.feature.melspectrogram(y=waveform, n_mels=40, htk=True, **framing) + 1e-12
 
     @cached_property
     def fixed(self) -> np.ndarray:
@@ -60,7 +68,7 @@ class Clips:
         """Each clip's MFCCs and their deltas, as (frames, 40)."""
         cepstra = np.empty(len(self.labels), object)
         for index, waveform in enumerate(self.waveforms):
-            static = librosa.feature.mfcc(y=waveform, n_mfcc=20, n_mels=40, **self.framing)
+            static = librosa.feature.mfcc(S=10 * np.log10(self.mel(waveform, 32)), n_mfcc=20)
             cepstra[index] = np.vstack([static, librosa.feature.delta(static, mode="nearest")]).T
         return cepstra
 
@@ -97,13 +105,17 @@ def hmm(clips: Clips) -> float:
 
 
 def minirocket(clips: Clips) -> float:
-    """MiniRocket on standardised log-mel bands"""
+    """MiniRocket on standardised log-mel bands: better of absolute and relative to the peak"""
     from aeon.classification.convolution_based import MiniRocketClassifier
 
-    mels = (librosa.feature.melspectrogram(y=y, n_mels=40, **clips.framing) for y in clips.fixed)
-    bands = np.array([librosa.power_to_db(each) for each in mels])
-    bands = (bands - bands.mean(axis=(0, 2), keepdims=True)) / bands.std(axis=(0, 2), keepdims=True)
-    return clips.error(lambda: MiniRocketClassifier(random_state=0), bands)
+    def error(bands: np.ndarray) -> float:
+        bands -= bands.mean(axis=(0, 2), keepdims=True)
+        bands /= bands.std(axis=(0, 2), keepdims=True) + 1e-6
+        return clips.error(lambda: MiniRocketClassifier(random_state=0), bands)
+
+    powers = np.array([clips.mel(each, 128) for each in clips.fixed])
+    relative = powers / powers.max(axis=(1, 2), keepdims=True) + 1e-6
+    return min(error(np.log(powers)), error(np.log(relative)))
 
 
 def birdnet(clips: Clips) -> float:

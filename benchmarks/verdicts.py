@@ -30,11 +30,15 @@ SETS = (
 Results = Iterator[tuple[str, Figures]]
 
 
-def take(part: Part, counts: dict[str, int], seed: int = 0) -> Part:
-    """At most so many clips of each of some labels, drawn at random."""
+def drawn(part: Part, counts: dict[str, int], seed: int = 0) -> np.ndarray:
+    """The rows of at most so many clips of each of some labels, at random."""
     rng = np.random.default_rng(seed)
-    drawn = [rng.permutation(np.flatnonzero(part.labels == k))[:n] for k, n in counts.items()]
-    return subset(part, np.concatenate(drawn))
+    rows = [rng.permutation(np.flatnonzero(part.labels == k))[:n] for k, n in counts.items()]
+    return np.concatenate(rows)
+
+
+def take(part: Part, counts: dict[str, int], seed: int = 0) -> Part:
+    return subset(part, drawn(part, counts, seed))
 
 
 def subset(part: Part, rows: np.ndarray) -> Part:
@@ -109,17 +113,22 @@ def strangers(rate: int) -> list[np.ndarray]:
 
 
 def unknown(data: Path) -> Results:
-    """Two digits are trained on, and the other eight are strangers."""
+    """Two digits are trained on, and the other eight are strangers.
+
+    False alarms are counted on every clip of the two that was not trained on.
+    """
     training, test = load(data / "digits/official.csv")
     pairs = np.unique(training.labels).reshape(-1, 2)
 
     def rejected(preset: str, sizes: tuple[int, int], draw: int) -> list[float]:
         pair = pairs[draw % len(pairs)]
-        model = fit(take(training, dict(zip(pair, sizes, strict=True)), draw), preset)
-        flags = model.judge(test.waveforms).unknown
-        groups = ~np.isin(test.labels, pair), test.labels == pair[0], test.labels == pair[1]
-        others = model.judge(strangers(test.rate)).unknown
-        return [*(flags[each].mean() for each in groups), others.mean()]
+        rows = drawn(training, dict(zip(pair, sizes, strict=True)), draw)
+        model = fit(subset(training, rows), preset)
+        groups = [subset(test, np.flatnonzero(~np.isin(test.labels, pair))).waveforms]
+        for label in pair:
+            spare = subset(training, np.setdiff1d(np.flatnonzero(training.labels == label), rows))
+            groups.append(spare.waveforms + take(test, {label: len(test.labels)}).waveforms)
+        return [model.judge(each).unknown.mean() for each in (*groups, strangers(test.rate))]
 
     names = "other digits", "first label", "second label", "silence, noises and tones"
     for preset in ("default", "paper"):

@@ -7,6 +7,7 @@ import numpy as np
 # With nothing held out, this is how sure a model may be of its own training clips: Laplace's rule
 # for one example.
 _IN_SAMPLE_ODDS = 2
+_ADMISSION_NATS = 2  # of held-out loss, which each unit of a further expert's weight must save
 
 
 def cross_entropy(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
@@ -42,17 +43,20 @@ def stack(experts: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Positive weights that make held-out scores (clips, labels, experts) calibrated logits.
 
     The first expert is trusted until the clips say otherwise, which matters when they are few.
+    Any other must earn its weight, so it gets none for merely agreeing with the first.
     """
     experts = experts.astype(np.float64)
     experts -= experts.mean(axis=1, keepdims=True)
     scale = _reciprocal(experts.std(axis=(0, 1)))
     columns = (experts * scale).reshape(-1, len(scale))
     trusted = np.eye(len(scale))[0]
+    quadratic, linear = np.where(trusted, 0.1, 0.3), _ADMISSION_NATS * (1 - trusted)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         loss, slope = cross_entropy((columns @ weights).reshape(len(truth), -1), truth)
         change = weights - trusted
-        return loss + 0.3 * change @ change, slope.ravel() @ columns + 0.6 * change
+        penalty = quadratic @ change**2 + linear @ weights
+        return loss + penalty, slope.ravel() @ columns + 2 * quadratic * change + linear
 
     return minimise(objective, trusted, 1e-6) * scale
 

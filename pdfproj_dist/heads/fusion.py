@@ -1,7 +1,8 @@
 """Ridge regression from a clip's statistics to its label: the fusion's discriminative half.
 
-The first regression reads all the statistics. The others read only those of the spectrum, or only
-those of its change in time, so that the fusion can discount whichever says little about the labels.
+The first regression reads the spectrum and its change in time, and the next two read one of those
+each, so that the fusion can discount whichever says little about the labels. The last reads the
+resonances, which tell struck objects apart and would mislead about words or retuned drums.
 """
 
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-# Each regression's share of its kernel from spectral descriptors, dynamic ones, and states.
+SPECTRAL, DYNAMIC, RESONANT, STATES = _SORTS = range(4)  # of statistics
+# Each regression's share of its kernel from each sort.
 REGRESSIONS = {
-    "whole_regression": (0.25, 0.45, 0.3),
-    "spectral_regression": (0.5, 0, 0.5),
-    "dynamic_regression": (0, 1, 0),
+    "whole_regression": (0.25, 0.45, 0, 0.3),
+    "spectral_regression": (0.5, 0, 0, 0.5),
+    "dynamic_regression": (0, 1, 0, 0),
+    "resonance_regression": (0, 0, 1, 0),
 }
 _PENALTY = 0.3  # choosing it by validation gains nothing
 _TYPICAL_SPREAD = 0.3  # of its block, added to a value's own so that a steady one is not blown up
@@ -28,11 +31,21 @@ class Layout:
 
     descriptors: tuple[int, ...]
     states: tuple[int, ...]
-    dynamic: tuple[bool, ...]  # for each block of descriptors, whether it describes change
+    sorts: tuple[int, ...]  # of each block of descriptors
 
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.array(self.descriptors + self.states)
+
+    @property
+    def resonances(self) -> int:
+        """How many of the descriptors, the last ones, are resonances."""
+        return self.descriptors[-1] if RESONANT in self.sorts else 0
+
+    @cached_property
+    def _blocks_in_half(self) -> np.ndarray:
+        counts = len(self.descriptors), len(self.states)
+        return np.repeat(counts, counts).astype(np.float32)
 
     def scales(self, spread: np.ndarray) -> np.ndarray:
         """What standardises descriptors of these deviations. The states' statistics already are."""
@@ -43,27 +56,22 @@ class Layout:
 
     def normalise(self, rows: np.ndarray, centre: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """In place: standardise, then make blocks count alike and give each half unit length."""
-        counts = len(self.descriptors), len(self.states)
-        share = np.repeat(counts, counts).astype(np.float32)
         for first in range(0, len(rows), 16):  # a few rows stay in cache
             some = rows[first : first + 16]
             some -= centre
             some *= scales
             lengths = np.add.reduceat(some * some, self.sizes.cumsum() - self.sizes, axis=1)
-            some *= np.repeat((lengths * share + 1e-6) ** -0.5, self.sizes, axis=1)
+            some *= np.repeat((lengths * self._blocks_in_half + 1e-6) ** -0.5, self.sizes, axis=1)
         return rows
 
     def kernels(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Normalised rows' kernel in each regression, and each value's weight in it."""
-        groups = [*map(int, self.dynamic), *[2] * len(self.states)]
-        parts, first = np.zeros((3, len(rows), len(rows)), np.float32), 0
+        groups = [*self.sorts, *[STATES] * len(self.states)]
+        parts, first = np.zeros((len(_SORTS), len(rows), len(rows)), np.float32), 0
         for group, run in groupby(zip(groups, self.sizes, strict=True), lambda block: block[0]):
             some = rows[:, first : (first := first + sum(size for _, size in run))]
             parts[group] += some @ some.T
-        lengths = np.bincount(groups, minlength=3) / [
-            *[len(self.dynamic) or 1] * 2,
-            len(self.states),
-        ]
+        lengths = np.bincount(groups, 1 / self._blocks_in_half, len(_SORTS))
         shares = np.array([*REGRESSIONS.values()]) * (lengths > 0)
         shares /= (shares.sum(axis=1, keepdims=True) * lengths).clip(1e-9)
         shares = shares.astype(np.float32)

@@ -24,9 +24,7 @@ class Evidence(NamedTuple):
     n_samples: np.ndarray  # (clips,): N of eq. 6
     regressions: np.ndarray  # (clips, labels, regressions); none outside the fusion
     # Only `Novelty.familiarity` reads these two.
-    baselines: np.ndarray = np.empty(
-        0
-    )  # (clips, branches, 2): log J, and a steady sound's log p(Z)
+    baselines: np.ndarray = np.empty(0)  # (clips, 3, branches): what no label affects
     descriptors: np.ndarray = np.empty(0)  # (clips, values)
 
     @classmethod

@@ -17,10 +17,15 @@ _PRIOR_CLIPS = 8  # that the spread of all labels counts as, in each label's own
 _IN_SAMPLE_SHARE = 0.2  # of its training clips' lead, under which a clip is unknown
 UNBOUNDED = 1e9
 # Each cue's weight, and its ceiling in deviations, so that no cue makes up for the rest: a pure
-# tone is very likely indeed. A clip's variety counts only when it has far too little.
-_CONTRAST, _RESIDUAL = (0.5, 2), (1, 2)
-_LIKELIHOOD, _GAIN_OVER_STEADY, _VARIETY = (1, 2), (1, 2), (5, -2)
-LIKELIHOOD_CUES = 3
+# tone is very likely indeed. Variety and prominence count only when a clip has far too little.
+_CONTRAST, _FAMILY, _RESONANCES = (0.5, 2), (1, 2), (0.5, 2)
+_FIT_OVER_ALL_VIEWS, _VARIETY, _PROMINENCE = (1, 2), (3, -2), (3, -2)
+
+
+def likelihood_cues(views: int) -> list[tuple[float, float]]:
+    """The weight and ceiling of each of `label_cues`, up to its residuals."""
+    weight, ceiling = _FIT_OVER_ALL_VIEWS
+    return [*[(weight / (2 * views), ceiling)] * (2 * views), _VARIETY, _PROMINENCE]
 
 
 def contrast_cues(evidence: Evidence) -> np.ndarray:
@@ -38,13 +43,15 @@ def label_cues(
 ) -> np.ndarray:
     """How well one label explains each clip, as (clips, cues), from its likelihoods in all views.
 
-    The cues are log p(Z|H) / N; its gain over a steady sound with the clip's own features; their
-    variety, which silence, noise and tones lack; and the residuals. The projected likelihood would
-    not do, as it follows a sound's entropy more than its fit.
+    In each view, the cues are log p(Z|H) / N, and its gain over a steady sound with the clip's own
+    features. The projected likelihood would not do, as it follows a sound's entropy more than its
+    fit. Then come the features' variety, which silence, noise and tones lack; the prominence of the
+    resonances, which tells noise even from a label that hisses; and the residuals.
     """
-    log_j, steady = baselines.mean(axis=1).T / n_samples
-    fit = likelihood.mean(axis=1) / n_samples - log_j
-    return np.column_stack([fit, fit - steady, -steady, -residuals])
+    log_j, steady, prominence = baselines.swapaxes(0, 1)
+    fit, steady = (likelihood - log_j) / n_samples[:, None], steady / n_samples[:, None]
+    variety = -steady.mean(axis=1)
+    return np.column_stack([fit, fit - steady, variety, prominence.sum(axis=1), -residuals])
 
 
 class Cues(NamedTuple):
@@ -79,7 +86,7 @@ class Novelty(NamedTuple):
     quantiles: np.ndarray  # of held-out clips' familiarity, at even steps from 0 to 1
 
     @classmethod
-    def fit(cls, contrast: Cues, own: Cues, labels: int) -> "Novelty":
+    def fit(cls, contrast: Cues, own: Cues, labels: int, views: int) -> "Novelty":
         kinds, first = 1 + own.kind.max(), contrast.values.shape[1]
         shared = contrast._replace(label=0 * contrast.label).moments(1 + contrast.kind.max(), 1)
         counts, *moments = own.moments(kinds, labels)
@@ -89,14 +96,15 @@ class Novelty(NamedTuple):
         )
         _, theirs, ours = np.intersect1d(contrast.row, own.row, return_indices=True)
         theirs, ours = theirs[own.kind[ours] == 0], ours[own.kind[ours] == 0]
-        label, residuals = own.label[ours], own.values.shape[1] - LIKELIHOOD_CUES
+        label, fixed = own.label[ours], likelihood_cues(views)
         cues = np.hstack([contrast.values[theirs], own.values[ours]])
         # A clip drew its label's mean towards itself, which a new clip does not.
         scores = (cues - typical[0, label]) / spread[0, label]
         scores[:, first:] *= counts[0, label] / (counts[0, label] - 1).clip(1)
         # A mixture's contrast would reject the clips of a small label, as it often mistakes them.
         leading = [_CONTRAST] if first == 1 else [(0, 0)] * first
-        rows = *leading, _LIKELIHOOD, _GAIN_OVER_STEADY, _VARIETY, *[_RESIDUAL] * residuals
+        families = own.values.shape[1] - len(fixed) - 1
+        rows = *leading, *fixed, *[_FAMILY] * families, *[_RESONANCES] * (families > 0)
         weights, ceilings = np.array(rows, float).T
         novelty = cls(typical, spread, ceilings, weights, np.empty(0))
         novelty = novelty._replace(weights=weights / max(novelty._combine(scores).std(), 1))
@@ -111,8 +119,8 @@ class Novelty(NamedTuple):
     @classmethod
     def in_sample(cls, evidence: Evidence) -> "Novelty":
         """From the training clips' own evidence, for when none can be held out."""
-        contrast, labels = contrast_cues(evidence), evidence.cube.shape[1]
-        weights = np.eye(contrast.shape[1] + LIKELIHOOD_CUES)[contrast.shape[1] - 1]
+        contrast, (_, labels, views) = contrast_cues(evidence), evidence.cube.shape
+        weights = np.eye(contrast.shape[1] + len(likelihood_cues(views)))[contrast.shape[1] - 1]
         lead = np.full((1, labels, len(weights)), contrast[:, -1].mean() + 1e-9)
         ceilings = np.full(len(weights), UNBOUNDED)
         return cls(lead, lead, ceilings, weights, np.array([_IN_SAMPLE_SHARE - 1]))
@@ -124,14 +132,26 @@ class Novelty(NamedTuple):
         references: References | None,
         families: Families,
     ) -> np.ndarray:
-        """About 0 for a typical clip of its label, in deviations, and lower for a stranger."""
-        residuals, kinds = np.empty((len(labels), 0)), np.zeros(len(labels), np.intp)
+        """About 0 for a typical clip of its label, in deviations, and lower for a stranger.
+
+        Without references the label that suits a clip best counts, not the likeliest, as HMMs
+        alone take many clips of a small label for a larger one's.
+        """
+        contrast, clips = contrast_cues(evidence), np.arange(len(labels))
+
+        def under(label: np.ndarray | int, kind: np.ndarray | int, rest: np.ndarray) -> np.ndarray:
+            likelihood = evidence.cube[clips, label]
+            own = label_cues(likelihood, evidence.baselines, evidence.n_samples, rest)
+            cues = np.hstack([contrast, own]) - self.typical[kind, label]
+            return self._combine(cues / self.spread[kind, label])
+
         if references:
             residuals, kinds, _ = references.compare(evidence.descriptors, families, labels)
-        likelihood = evidence.cube[np.arange(len(labels)), labels]
-        own = label_cues(likelihood, evidence.baselines, evidence.n_samples, residuals)
-        cues = np.hstack([contrast_cues(evidence), own])
-        return self._combine((cues - self.typical[kinds, labels]) / self.spread[kinds, labels])
+            return under(labels, kinds, residuals)
+        none = np.empty((len(clips), 0))
+        # A label of one clip has no spread, and would suit anything.
+        others = np.flatnonzero((self.spread[0] < UNBOUNDED).all(axis=1))
+        return np.max([under(each, 0, none) for each in (labels, *others)], axis=0)
 
     def _combine(self, scores: np.ndarray) -> np.ndarray:
         return (np.minimum(scores, self.ceilings) - np.minimum(0, self.ceilings)) @ self.weights

@@ -1,7 +1,8 @@
 """How far a clip's descriptors lie from all that a label's own clips span: its residuals.
 
 There is one residual for each of a few families of descriptors. Training copies of each kind are a
-population of their own, so a noisy clip meets noisy clips.
+population of their own, so a noisy clip meets noisy clips. A last residual is the cosine distance
+of the clip's resonances from the label's usual ones.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ class _Arrays(NamedTuple):
     source: np.ndarray  # (references,): the clip's name
     scales: np.ndarray  # (labels, families, branches)
     centres: np.ndarray  # (labels, families, sketch)
+    resonances: np.ndarray  # (labels, bins): the usual ones, which are the last descriptors
     penalty: np.ndarray  # ()
 
 
@@ -38,8 +40,13 @@ class References(_Arrays):
         labels: int,
         kind: np.ndarray,
         source: np.ndarray,
-    ) -> "References":
-        """One label's references. Each branch gets the same variance in a family."""
+        units: np.ndarray,
+        bins: int,
+    ) -> tuple["References", np.ndarray]:
+        """One label's references, and each one's residuals when its unit is left out.
+
+        Each branch gets the same variance in a family. The last `bins` descriptors are resonances.
+        """
         variance = descriptors[kind == 0].var(axis=0, dtype=np.float32)
         totals = np.array([[variance[block].sum() for block in each] for each in families])
         scales = (totals.shape[1] * totals + 1e-3 * totals.mean(axis=1)[:, None] + 1e-9) ** -0.5
@@ -49,14 +56,20 @@ class References(_Arrays):
         centre = rows[kind == 0].mean(axis=0, keepdims=True)
         rows = (rows - centre).clip(-6e4, 6e4).astype(np.float16)
         own = np.full(len(rows), label)
-        return cls(rows, own, kind, source, scales[None], centre, np.array(_PENALTY))
+        peaks = _unit_length(descriptors[:, -bins:])
+        usual = peaks[kind == 0].sum(axis=0, keepdims=True)
+        references = cls(rows, own, kind, source, scales[None], centre, usual, np.array(_PENALTY))
+        apart = units if np.ptp(units[kind == 0]) else np.arange(len(units))
+        others = ((apart[:, None] != apart) & (kind == 0)).astype(np.float32) @ peaks
+        distances = _cosine_distance(peaks, others)
+        return references, np.column_stack([references._held_out_residuals(units), distances])
 
     @classmethod
     def join(cls, parts: Sequence["References"]) -> "References":
         *arrays, penalties = zip(*parts, strict=True)
         return cls._make([*map(np.concatenate, arrays), penalties[0]])
 
-    def held_out_residuals(self, units: np.ndarray) -> np.ndarray:
+    def _held_out_residuals(self, units: np.ndarray) -> np.ndarray:
         """One label's references' log residuals, from those of their kind in other units."""
         residuals = np.empty(self.rows.shape[:2])
         for kind in np.unique(self.kind):
@@ -72,7 +85,7 @@ class References(_Arrays):
     def compare(
         self, descriptors: np.ndarray, families: Families, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Under each clip's label: the least log residuals, their kind, the nearest reference."""
+        """Under each clip's label: the least residuals, their kind, the nearest reference."""
         least = np.full((len(labels), len(families)), _bounded_log(np.array(np.inf)))
         kinds, nearest = np.zeros((2, len(labels)), np.intp)
         for label in np.intersect1d(labels, self.label):
@@ -92,7 +105,9 @@ class References(_Arrays):
                 least[clips[better]], kinds[clips[better]] = residuals[better], kind
                 closeness = 2 * kernel.sum(axis=0) - np.square(rows).sum(axis=(0, 2))
                 nearest[clips[better]] = own[closeness.argmax(axis=1)[better]]
-        return least, kinds, nearest
+        usual = self.resonances[labels]
+        distances = _cosine_distance(descriptors[:, -usual.shape[1] :], usual)
+        return np.column_stack([least, distances]), kinds, nearest
 
     @cached_property
     def _spans(self) -> dict[tuple[int, int], tuple[np.ndarray, np.ndarray, float]]:
@@ -105,6 +120,14 @@ class References(_Arrays):
         kernel = (rows @ rows.mT).astype(np.float64)
         offset = 100 * (1 + kernel.diagonal(axis1=1, axis2=2).mean())
         return rows, np.linalg.inv(kernel + offset + self.penalty * np.eye(len(some))), offset
+
+
+def _unit_length(rows: np.ndarray) -> np.ndarray:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
+
+
+def _cosine_distance(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return 1 - np.vecdot(_unit_length(rows), _unit_length(others))
 
 
 def _bounded_log(residuals: np.ndarray) -> np.ndarray:

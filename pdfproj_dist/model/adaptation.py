@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from pdfproj_dist.data.clips import Clip
-from pdfproj_dist.data.survey import header_problems, problems_found_quickly
 from pdfproj_dist.data.table import Sound
 from pdfproj_dist.detection.detector import Detector
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.head import Evidence
-from pdfproj_dist.io.decoding import decode
+from pdfproj_dist.model.batch import read_all
 from pdfproj_dist.model.evidence import with_regressions
 from pdfproj_dist.model.model import Model
 
@@ -38,10 +37,7 @@ def sample_for_adapting(model: Model, clips: Sequence) -> Sequence:
 
 def adapt_to_files(model: Model, clips: Sequence[Clip]) -> Model:
     """Adapt to a sample of these clips. Every bad one among them is named."""
-    sample = sample_for_adapting(model, clips)
-    if any(headers := header_problems(sample)):
-        raise InputError(*problems_found_quickly(sample, headers))
-    return adapt(model, (decode(clip.path, clip.start, clip.end) for clip in sample))
+    return adapt(model, read_all(model, sample_for_adapting(model, clips)))
 
 
 def adapt(model: Model, sounds: Iterable[Sound]) -> Model:
@@ -50,7 +46,7 @@ def adapt(model: Model, sounds: Iterable[Sound]) -> Model:
     Each label's clips count alike, however many it seems to have. The old centre keeps the share
     of any label that seems absent, so clips that are all of one label move it little.
     """
-    design, (ridge, calibration, novelty, references) = model.design, model.head
+    design, (ridge, calibration, novelty, _) = model.design, model.head
     assert ridge is not None
     batches = (model.bank.observe(design, batch) for batch, _ in model.batches(sounds))
     parts, blocks = zip(*batches, strict=True)
@@ -63,8 +59,6 @@ def adapt(model: Model, sounds: Iterable[Sound]) -> Model:
         shift = weights.astype(np.float32) @ (rows - centre)
         ridge = ridge._replace(centre=centre + shift)
 
-    evidence = with_regressions(design, ridge, evidence, [rows])
-    labels = calibration.probabilities(design.rule, evidence).argmax(axis=1)
-    scores = novelty.familiarity(evidence, labels, references, design.compared)
+    _, scores = model.head.weigh(design, with_regressions(design, ridge, evidence, [rows]))
     head = model.head._replace(ridge=ridge, novelty=novelty.calibrated_on(scores))
     return replace(model, head=head)

@@ -14,13 +14,18 @@ from pdfproj_dist.model.model import Model, Sound, Verdicts
 
 
 def judge_clips(model: Model, clips: Sequence[Clip]) -> Verdicts:
-    """Refuses with every problem at once, and before decoding where headers show them."""
+    """The clips' verdicts, if all can be read."""
+    return model.judge(read_all(model, clips))
+
+
+def read_all(model: Model, clips: Sequence[Clip]) -> Iterator[Sound]:
+    """The clips' sounds. Refuses with every problem, and before decoding if headers show any."""
     if any(headers := header_problems(clips)):
         raise InputError(*problems_found_quickly(clips, headers))
-    verdicts, problems, _ = judge_readable(model, clips)
+    problems: dict[int, str] = {}
+    yield from _readable(model, clips, problems, [])
     if problems:
         raise InputError(*problems.values())
-    return verdicts
 
 
 def judge_readable(
@@ -29,18 +34,21 @@ def judge_readable(
     """The good clips' verdicts, each bad one's problem by its index, and the good headers."""
     problems: dict[int, str] = {}
     headers: list[Header] = []
+    return model.judge(_readable(model, clips, problems, headers)), problems, headers
 
-    def sounds() -> Iterator[Sound]:
-        for index, clip in enumerate(clips):
-            try:
-                samples, header = decode_with_header(clip.path, clip.start, clip.end)
-                model.design.check_rate(header.sample_rate, clip.path)
-                headers.append(header)
-                yield samples, header.sample_rate
-            except (InputError, RunError) as error:
-                problems[index] = clip.locate(str(error))
 
-    return model.judge(sounds()), problems, headers
+def _readable(
+    model: Model, clips: Sequence[Clip], problems: dict[int, str], headers: list[Header]
+) -> Iterator[Sound]:
+    """The good clips' sounds. Fills in the others' problems and their own headers as it goes."""
+    for index, clip in enumerate(clips):
+        try:
+            samples, header = decode_with_header(clip.path, clip.start, clip.end)
+            model.design.check_rate(header.sample_rate, clip.path)
+            headers.append(header)
+            yield samples, header.sample_rate
+        except (InputError, RunError) as error:
+            problems[index] = clip.locate(str(error))
 
 
 def describe_verdicts(model: Model, verdicts: Verdicts) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from annotated_types import Interval, Len
 
 from pdfproj_dist import limits
 from pdfproj_dist.errors import InputError
-from pdfproj_dist.heads.fusion import Layout
+from pdfproj_dist.heads.fusion import DYNAMIC, RESONANT, SPECTRAL, Layout
 from pdfproj_dist.heads.head import Rule
 from pdfproj_dist.heads.references import Families
 from pdfproj_dist.hmm import scoring, training
@@ -21,6 +21,7 @@ from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.projection.branch import Branch, common_shift
 from pdfproj_dist.projection.conditioning import Conditioner
 from pdfproj_dist.projection.descriptors import Descriptors
+from pdfproj_dist.projection.resonances import Resonances
 
 Engine = Literal["native", "hmmlearn"]
 FalseAlarmRate = Annotated[float, Interval(ge=0, lt=1)]
@@ -80,6 +81,7 @@ class Design:
     lag: limits.Count = Form.lag
     mean_deviation: limits.Positive = Form.mean_deviation
     descriptors: Descriptors = field(default_factory=Descriptors)
+    resonances: Resonances | None = field(default_factory=Resonances)
     fisher_scores: FisherScores = field(default_factory=FisherScores)
     precision: Literal["float16", "float32"] = "float16"  # of what the ridge reads
     trusted_band: limits.Share = 0.3  # a clip with less of the training clips' band is unknown
@@ -117,20 +119,29 @@ class Design:
         """The views that also get one HMM of all labels, for their Fisher scores."""
         return self.views if self.fused else ()
 
+    def resonances_in(self, branch: Branch) -> Resonances | None:
+        """Those that follow a branch's descriptors. Only the last, which is finest, has any."""
+        return self.resonances if branch in self.described[-1:] else None
+
     @cached_property
     def layout(self) -> Layout:
-        return Layout(
-            tuple(n for each in self.described for n in self.descriptors.sizes(each.dimension)),
-            tuple(self.fisher_scores.size(view.branch.dimension) for view in self.backgrounds),
-            self.descriptors.dynamic * len(self.described),
-        )
+        sizes, sorts = [], []
+        for branch in self.described:
+            sizes += self.descriptors.sizes(branch.dimension)
+            sorts += [DYNAMIC if each else SPECTRAL for each in self.descriptors.dynamic]
+            if resonances := self.resonances_in(branch):
+                sizes.append(resonances.size(branch.segment))
+                sorts.append(RESONANT)
+        states = (self.fisher_scores.size(view.branch.dimension) for view in self.backgrounds)
+        return Layout(tuple(sizes), tuple(states), tuple(sorts))
 
     @cached_property
     def compared(self) -> Families:
         """Where the families that tell strangers lie among a clip's descriptors."""
         names, edges = self.descriptors.families, np.cumsum([0, *self.layout.descriptors]).tolist()
         blocks, step = [*map(slice, edges, edges[1:])], len(self.descriptors.dynamic)
-        return [blocks[names.index(name) :: step] for name in self.descriptors.compared]
+        end = step * len(self.described)
+        return [blocks[names.index(name) : end : step] for name in self.descriptors.compared]
 
     @cached_property
     def synthesis_view(self) -> View:

@@ -10,6 +10,7 @@ from pdfproj_dist.heads.head import Evidence
 from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.model.design import Design, Engine, View, engine_functions
 from pdfproj_dist.projection.branch import Branch, Projection, by_segment, project_clips
+from pdfproj_dist.projection.resonances import prominence
 from pdfproj_dist.projection.segmentation import OVERLAP
 from pdfproj_dist.simd import kernel
 
@@ -25,10 +26,18 @@ def level_of(design: Design, waveform: np.ndarray) -> float:
     return float(np.sqrt((energy[width:] - energy[:-width]).max() / width))
 
 
+class Extracted(NamedTuple):
+    """All that is kept of some clips in one branch."""
+
+    projection: Projection
+    descriptors: np.ndarray  # (clips, values); none unless the branch is described
+    baselines: np.ndarray  # (clips, 3): see `_baselines`
+
+
 def extract(
     design: Design, branches: Sequence[Branch], waveforms: Sequence[np.ndarray]
-) -> Iterator[tuple[Projection, np.ndarray | None]]:
-    """For each branch, the projection of conditioned clips, and their descriptors if it has any."""
+) -> Iterator[Extracted]:
+    """What each branch makes of conditioned clips."""
     sharing, levels = by_segment(branches), np.array([level_of(design, w) for w in waveforms])
     if design.levelling_seconds:
         waveforms = [w / np.float32(level) for w, level in zip(waveforms, levels, strict=True)]
@@ -38,20 +47,26 @@ def extract(
     for branch in branches:
         if branch not in projections:  # one FFT for each segment size, and no more in memory
             projections |= project_clips(waveforms, sharing[branch.segment], design.sample_rate)
-        projection, descriptors = projections.pop(branch), None
+        projection = projections.pop(branch)
+        projection = projection._replace(log_j=projection.log_j + log_jacobian)
+        described = peaks = np.empty((len(waveforms), 0), np.float32)
         if branch in design.described:
-            descriptors = design.descriptors.describe(*projection[:2]).astype(design.precision)
-        yield projection._replace(log_j=projection.log_j + log_jacobian), descriptors
+            described = design.descriptors.describe(*projection[:2])
+        if resonances := design.resonances_in(branch):
+            peaks = resonances.of(waveforms, branch.segment)
+        descriptors = np.hstack([described, peaks], dtype=design.precision)
+        yield Extracted(projection, descriptors, _baselines(projection, peaks))
 
 
-def baselines_of(projection: Projection) -> np.ndarray:
-    """Each clip's log J, and its features' log-likelihood under one Gaussian fitted to them.
+def _baselines(projection: Projection, peaks: np.ndarray) -> np.ndarray:
+    """What is known of each clip under no label.
 
-    The latter lacks a constant for each segment.
+    That is its log J; its features' log-likelihood under one Gaussian fitted to them, which lacks
+    a constant for each segment; and the `prominence` of its resonances, or 0.
     """
-    variances = _variances(projection.features, projection.counts) + _LEAST_VARIANCE
-    steady = -0.5 * projection.counts * np.log(variances).sum(axis=1)
-    return np.column_stack([projection.log_j, steady])
+    features, counts, log_j = projection
+    steady = -0.5 * counts * np.log(_variances(features, counts) + _LEAST_VARIANCE).sum(axis=1)
+    return np.column_stack([log_j, steady, prominence(peaks, counts) if peaks.size else 0 * steady])
 
 
 @kernel
@@ -114,17 +129,16 @@ class Bank(NamedTuple):
     ) -> tuple[Evidence, list[np.ndarray]]:
         """What the HMMs say about conditioned clips, and the columns that a ridge reads."""
         found = dict(zip(design.branches, extract(design, design.branches, waveforms), strict=True))
-        columns = [rows for branch in design.described if (rows := found[branch][1]) is not None]
+        columns = [found[branch].descriptors for branch in design.described]
         descriptors = np.hstack([np.empty((len(waveforms), 0), np.float32), *columns])
         likelihoods = []
         for index, view in enumerate(design.views):
-            observed = Observed.of(design, view, found[view.branch][0])
+            observed = Observed.of(design, view, found[view.branch].projection)
             likelihoods.append(observed.likelihoods(self.hmms[index]))
             if design.fused:
                 columns.append(observed.statistics(design, self.backgrounds[index]))
         n_samples = np.array([len(waveform) for waveform in waveforms])
-        by_branch = {branch: baselines_of(projection) for branch, (projection, _) in found.items()}
-        baselines = np.stack([by_branch[view.branch] for view in design.views], axis=1)
+        baselines = np.stack([found[view.branch].baselines for view in design.views], axis=2)
         evidence = Evidence.of(np.stack(likelihoods, axis=2), n_samples, None)
         return evidence._replace(baselines=baselines, descriptors=descriptors), columns
 

@@ -37,7 +37,7 @@ def explain(model: Model, sound: Sound) -> Explanation:
         return Explanation(None, None, None, None, nearest)
 
     branch, hmm = view.branch, model.hmms[design.views.index(view)].member(labels[0])
-    ((projection, _),) = extract(design, [branch], [waveform])
+    projection = next(extract(design, [branch], [waveform])).projection
     sequences = Observed.of(design, view, projection).sequences
     posteriors = forward_backward(sequences.tiles, sequences.counts, branch.dimension, *hmm)[0]
     posteriors = posteriors.reshape(len(posteriors), -1)[:, : len(sequences.frames)].T

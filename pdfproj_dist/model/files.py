@@ -19,7 +19,7 @@ from pdfproj_dist.detection.detector import ClipDetector, Detector, DetectorSett
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.heads.fusion import Ridge
 from pdfproj_dist.heads.head import Calibration
-from pdfproj_dist.heads.novelty import LIKELIHOOD_CUES, Novelty
+from pdfproj_dist.heads.novelty import Novelty, likelihood_cues
 from pdfproj_dist.heads.references import References
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.io import locations
@@ -191,7 +191,7 @@ def _check_arrays(model: Model) -> None:
     ridge, calibration, novelty, references = model.head
     dimension, views = design.synthesis_view.branch.dimension, len(design.views)
     values, families = design.layout.sizes.sum(), len(design.compared) if references else 0
-    cues = (1 if design.fused else 2) + LIKELIHOOD_CUES + families
+    cues = (1 if design.fused else 2) + len(likelihood_cues(views)) + families + bool(references)
     moments = len(novelty.typical), labels, cues
     regressions = max(ridge.weights.shape[-1], 1) if ridge else 0
     expected: list[tuple[Any, tuple[tuple[int, ...], ...]]] = [
@@ -202,7 +202,8 @@ def _check_arrays(model: Model) -> None:
     ]
     if references:
         (count, _, size), scales = references.rows.shape, (labels, families, len(design.described))
-        shapes = (count, families, size), *[(count,)] * 3, scales, (labels, families, size), ()
+        usual = (labels, families, size), (labels, design.layout.resonances)
+        shapes = (count, families, size), *[(count,)] * 3, scales, *usual, ()
         expected.append((references, shapes))
         if not (set(references.kind.tolist()) <= set(range(moments[0])) and references.penalty > 0):
             raise ValueError(f"{ARRAYS} holds impossible references")

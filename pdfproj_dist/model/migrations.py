@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pdfproj_dist.heads.novelty import LIKELIHOOD_CUES
+from pdfproj_dist.heads.novelty import likelihood_cues
 from pdfproj_dist.model.design import View, padding_for
 from pdfproj_dist.projection.branch import Branch
 
@@ -23,6 +23,7 @@ _CONSTANTS = {
     "lag": 3,
     "mean_deviation": 50.0,
     "precision": "float32",
+    "resonances": None,
     "fisher_scores": {"states": 8, "prior_frames": 4.0, "exponent": 0.75, "share_weight": 3.0},
     "descriptors": {
         "families": [
@@ -90,7 +91,7 @@ def from_format_1(
         arrays["ridge.scales"] = np.ones_like(arrays["ridge.centre"])
     arrays["statistics.gains"] = np.ones(len(labels))
     # Its familiarity is the mean of the cues of contrast, and gives a label's own cues no weight.
-    contrast, own = len(arrays["novelty.typical"]), LIKELIHOOD_CUES
+    contrast, own = len(arrays["novelty.typical"]), len(likelihood_cues(len(design["views"])))
     for key in ("novelty.typical", "novelty.spread"):
         arrays[key] = np.tile(np.append(arrays[key], np.ones(own)), (1, len(labels), 1))
     arrays["novelty.ceilings"] = np.full(contrast + own, 1e9)

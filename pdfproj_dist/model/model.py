@@ -35,6 +35,12 @@ class Head(NamedTuple):
     novelty: Novelty
     references: References | None  # where there are descriptors
 
+    def weigh(self, design: Design, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+        """Some clips' probabilities and familiarity."""
+        probability = self.calibration.probabilities(design.rule, evidence)
+        labels, families = probability.argmax(axis=1), design.compared
+        return probability, self.novelty.familiarity(evidence, labels, self.references, families)
+
 
 @dataclass(frozen=True)
 class Model:
@@ -67,18 +73,14 @@ class Model:
 
     def judge(self, sounds: Iterable[Sound]) -> Verdicts:
         """Each sound's verdict, which does not depend on the others. Memory stays bounded."""
-        design, (_, calibration, novelty, references) = self.design, self.head
-        probability, familiarity = [np.empty((0, len(self.labels)))], [np.empty(0)]
+        design, parts = self.design, [(np.empty((0, len(self.labels))), np.empty(0))]
         trusted: list[bool] = []
         for batch, rates in self.batches(sounds):
             trusted += map(design.trusts, rates)
-            evidence, families = self.evidence(batch), design.compared
-            probability.append(calibration.probabilities(design.rule, evidence))
-            labels = probability[-1].argmax(axis=1)
-            familiarity.append(novelty.familiarity(evidence, labels, references, families))
-        scores = np.concatenate(familiarity)
-        is_strange = scores < novelty.threshold(design.false_alarm_rate)
-        return Verdicts(np.vstack(probability), scores, is_strange | ~np.array(trusted, bool))
+            parts.append(self.head.weigh(design, self.evidence(batch)))
+        probability, familiarity = map(np.concatenate, zip(*parts, strict=True))
+        is_strange = familiarity < self.head.novelty.threshold(design.false_alarm_rate)
+        return Verdicts(probability, familiarity, is_strange | ~np.array(trusted, bool))
 
     def log_likelihood(self, sounds: Iterable[Sound]) -> np.ndarray:
         """The cube (clips, labels, branches) of these sounds."""

@@ -236,7 +236,8 @@ class Settings(Section):
         if weights and not any(weights):
             raise InputError("decision.weights are all zero; give some branch a weight")
         views, decision = tuple(row.view for row in rows), filled.decision
-        described = dict.fromkeys(row.view.branch for row in rows if row.describe is not False)
+        wanted = dict.fromkeys(row.view.branch for row in rows if row.describe is not False)
+        described = sorted(wanted, key=lambda branch: branch.segment)
         return Design(
             Conditioner(sample_rate, *padding_for(views), bandwidth, self.trims and not for_events),
             views,

@@ -46,12 +46,8 @@ def names_of(table: ClipTable, rows: np.ndarray) -> np.ndarray:
 
 
 def load_cube(views: Sequence[Rows]) -> np.ndarray:
+    """(clips, labels or values, views)."""
     return np.stack([each.load() for each in views], axis=2)
-
-
-def load_views(views: Sequence[Rows]) -> np.ndarray:
-    """(clips, views, values)."""
-    return np.stack([each.load() for each in views], axis=1)
 
 
 class LabelClips(NamedTuple):
@@ -65,17 +61,19 @@ class LabelClips(NamedTuple):
     descriptors: list[Rows]
 
 
-def references_of(some: Sequence[LabelClips], families: Families, labels: int) -> Arrays:
+def references_of(some: Sequence[LabelClips], families: Families, bins: int, labels: int) -> Arrays:
     """Some labels' references, and the cues that each of them has when it is held out."""
     parts, cues = [], []
     for label, clips, units, sources, baselines, described in some:
         residuals = np.empty((len(units), 0))
         if described:
             rows = np.hstack([each.load() for each in described], dtype=np.float32)
-            parts.append(References.of_label(rows, families, label, labels, clips.kind, sources))
-            residuals = parts[-1].held_out_residuals(units)
+            references, residuals = References.of_label(
+                rows, families, label, labels, clips.kind, sources, units, bins
+            )
+            parts.append(references)
         likelihood = load_cube(clips.cube)[:, label]
-        values = label_cues(likelihood, load_views(baselines), clips.n_samples, residuals)
+        values = label_cues(likelihood, load_cube(baselines), clips.n_samples, residuals)
         cues.append(Cues(values, clips.truth, clips.kind, clips.rows))
     arrays = dict(zip(Cues._fields, map(np.concatenate, zip(*cues, strict=True)), strict=True))
     return arrays | _keyed(parts)
@@ -90,14 +88,14 @@ def novelty_of(sample: HeldOut, ridge: Piece | None, references: Sequence[Piece]
     labels, pieces = evidence.cube.shape[1], [piece.load() for piece in references]
     own = Cues(*(np.concatenate([each[key] for each in pieces]) for key in Cues._fields))
     contrast = Cues(contrast_cues(evidence), sample.truth, sample.kind, sample.rows)
-    arrays = Novelty.fit(contrast, own, labels)._asdict() | _keyed(
+    arrays = Novelty.fit(contrast, own, *evidence.cube.shape[1:])._asdict() | _keyed(
         [*filter(None, map(unkeyed, pieces))]
     )
     # A label of one clip has no references, and its place holds another's.
     place = np.searchsorted(np.unique(own.label), np.arange(labels)).clip(
         max=len(set(own.label)) - 1
     )
-    for key in arrays.keys() & {f"{REFERENCES}scales", f"{REFERENCES}centres"}:
+    for key in arrays.keys() & {REFERENCES + key for key in ("scales", "centres", "resonances")}:
         arrays[key] = arrays[key][place]
     return arrays
 

@@ -13,7 +13,7 @@ from pdfproj_dist.model.design import Design
 from pdfproj_dist.storage.pieces import Arrays, Piece
 from pdfproj_dist.workflow.blocks import Rows
 from pdfproj_dist.workflow.evaluate import Slabs, tested_rows
-from pdfproj_dist.workflow.familiarity import load_cube, load_views, unkeyed
+from pdfproj_dist.workflow.familiarity import load_cube, unkeyed
 from pdfproj_dist.workflow.plan import Plan
 from pdfproj_dist.workflow.train import Training
 
@@ -45,12 +45,12 @@ def verdicts_of(design: Design, fits: Sequence[_Fit], n_samples: np.ndarray) -> 
         arrays = piece.load()
         novelty = Novelty(*(arrays[key] for key in Novelty._fields))
         evidence = Evidence.of(load_cube(cube), n_samples[own], None)._replace(
-            baselines=load_views(baselines),
+            baselines=load_cube(baselines),
             descriptors=np.hstack([np.empty((len(own), 0), "f"), *(c.load() for c in described)]),
         )
         scores = novelty.familiarity(evidence, 0 * own, unkeyed(arrays), design.compared)
         is_unknown = scores < novelty.threshold(design.false_alarm_rate)
-        parts.append((evidence.cube, evidence.baselines[..., 0], scores, is_unknown))
+        parts.append((evidence.cube, evidence.baselines[:, 0], scores, is_unknown))
     order = np.argsort(np.concatenate([fit[0] for fit in fits]))
     keys = "log_likelihood", "log_j", "familiarity", "unknown"
     return {

@@ -27,7 +27,7 @@ from pdfproj_dist.hmm.forms import Form
 from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.training import Recipe
 from pdfproj_dist.model.design import Design, Engine, View, engine_functions
-from pdfproj_dist.model.evidence import Bank, Observed, baselines_of, extract, join_columns
+from pdfproj_dist.model.evidence import Bank, Observed, extract, join_columns
 from pdfproj_dist.model.model import Head, Label, Model
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.model.statistics import TrainingStatistics, measure
@@ -222,6 +222,7 @@ class Training:
                     familiarity.LabelClips(label, held_out(clips), units[own], names, *read)
                 )
         shared: dict[str, Any] = {"families": plan.design.compared, "labels": labels}
+        shared["bins"] = plan.design.layout.resonances
         references = [
             add("deciding", familiarity.references_of, some=some[i : i + _LABELS_IN_STEP], **shared)
             for i in range(0, len(some), _LABELS_IN_STEP)
@@ -253,7 +254,7 @@ class Training:
                     design.conditioner,
                     design.levelling_seconds,
                     each,
-                    each in design.described and described,
+                    each in design.described and (described, design.resonances_in(each)),
                 )
             )
             for each in wanted
@@ -446,10 +447,9 @@ def features_of(
     """A block's features in each branch; or, for a length, the SVM baseline's spectra."""
     waveforms = [design.conditioner(*sound) for sound in clips.read()]
     branches = [each for each in wanted if isinstance(each, Branch)]
-    for projection, descriptors in extract(design, branches, waveforms):
-        arrays = {"features": projection.features, "log_j": projection.log_j}
-        arrays["baselines"] = baselines_of(projection)
-        yield arrays if descriptors is None else arrays | {"descriptors": descriptors}
+    for (features, _, log_j), descriptors, baselines in extract(design, branches, waveforms):
+        arrays = {"features": features, "log_j": log_j, "baselines": baselines}
+        yield arrays | {"descriptors": descriptors} if descriptors.size else arrays
     if isinstance(length := wanted[-1], int):
         yield {"spectra": np.array([log_spectrum(each, length) for each in waveforms], np.float16)}
 

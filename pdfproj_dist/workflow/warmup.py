@@ -22,7 +22,7 @@ from pdfproj_dist.hmm.model import Hmm
 from pdfproj_dist.hmm.viterbi import align
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.model.detection import detect
-from pdfproj_dist.model.evidence import baselines_of, extract
+from pdfproj_dist.model.evidence import extract
 from pdfproj_dist.model.settings import Settings
 from pdfproj_dist.provenance import BUILD
 from pdfproj_dist.storage.lock import locked
@@ -41,18 +41,21 @@ def ensure_compiled(detection: bool = True) -> None:
         Whether the kernels that only find events are wanted too.
     """
     every = _marker()
-    marker = every if detection else every.with_suffix(".clips")
+    for_clips = every.with_suffix(".clips")
+    marker = every if detection else for_clips
     if every.exists() or marker.exists():
         return
     logger.info("Compiling the numerical kernels for this machine. This happens only once.")
     with locked(Folder(str(every.parent)), f"{every.name}.lock", wait=True):
-        if not marker.exists():
+        if every.exists() or marker.exists():
+            return
+        if not for_clips.exists():
             # The compiler holds the GIL, so a second process takes half of the work.
             command = sys.executable, "-P", "-m", __name__
             with Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL):
                 _use_hmm_kernels()
-            use_every_kernel(detection)
-            marker.touch()
+        use_every_kernel(detection)
+        marker.touch()
 
 
 def _marker() -> Path:
@@ -94,8 +97,7 @@ def _use_hmm_kernels() -> None:
 
 def _use_feature_kernels() -> None:
     design = Settings().design(_RATE, 0.3, ["a", "b"])
-    for projection, _ in extract(design, design.branches, [design.conditioner(*_noises()[0])]):
-        baselines_of(projection)
+    list(extract(design, design.branches, [design.conditioner(*_noises()[0])]))
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def test_the_interval_is_wilsons(errors, clips):
 def test_ridge_matches_scikit_learn():
     random = np.random.default_rng(0)
     truth, parts = np.arange(90) % 3, np.arange(90) // 30
-    layout = fusion.Layout((20, 30), (40,), dynamic=(False, True))
+    layout = fusion.Layout((20, 18, 12), (40,), (fusion.SPECTRAL, fusion.DYNAMIC, fusion.RESONANT))
     rows = (random.standard_normal((90, 90)) + random.standard_normal((3, 90))[truth]).astype("f")
     centre, scales = rows.mean(axis=0), layout.scales(rows.std(axis=0))
     normalised = layout.normalise(rows.copy(), centre, scales)
@@ -111,7 +111,7 @@ def test_ridge_matches_scikit_learn():
     _, of_others = fusion.fit_ridge(normalised, layout, truth, 3, parts, others)
     np.testing.assert_allclose(of_others, held_out[::-2], atol=1e-5)
 
-    *described, states = np.split(rows - centre, [20, 50], axis=1)
+    *described, states = np.split(rows - centre, [20, 38, 50], axis=1)
     blocks = [x / (x.std(axis=0) + 0.3 * x.std(axis=0).mean() + 1e-3) for x in described]
     units = [each / np.linalg.norm(each, axis=1)[:, None] for each in (*blocks, states)]
     targets = np.eye(3)[truth] - 1 / 3
