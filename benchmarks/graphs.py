@@ -31,7 +31,7 @@ class Timing(NamedTuple):
     samples: int
     labels: int
 
-    def expected(self, other: "Timing") -> float:
+    def expected(self, other: Timing) -> float:
         """The task seconds of `other`, were they in proportion to this job's arithmetic."""
         by_label = {"scoring": other.labels / self.labels}
         scaled = (seconds * by_label.get(stage, 1) for stage, seconds in self.stages.items())

@@ -27,7 +27,7 @@ _BIRDNET_RATE, _BIRDNET_SAMPLES = 48_000, 144_000
 
 
 class HmmPerLabel:
-    def fit(self, clips: np.ndarray, labels: np.ndarray) -> "HmmPerLabel":
+    def fit(self, clips: np.ndarray, labels: np.ndarray) -> HmmPerLabel:
         # Without the priors, a state that no frame visits makes its HMM NaN.
         priors = {"startprob_prior": 1.01, "transmat_prior": 1.01, "means_weight": 0.01}
         self.models = {

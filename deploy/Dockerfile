@@ -1,10 +1,13 @@
 # One image for the scheduler, the workers and the MLflow server. From the project's root:
 #   docker build -f deploy/Dockerfile -t pdfproj:0.1.0 .
-FROM python:3.11.13-slim-bookworm
-
-WORKDIR /src
+# hmmlearn has no wheel for this Python, and only the full image has a compiler.
+FROM python:3.15.1 AS wheels
 COPY deploy/requirements.txt .
-RUN pip install --no-cache-dir --requirement requirements.txt
+RUN pip wheel --no-cache-dir --wheel-dir /wheels --requirement requirements.txt
+
+FROM python:3.15.1-slim
+RUN --mount=from=wheels,source=/wheels,target=/wheels pip install --no-cache-dir --no-index /wheels/*
+WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY pdfproj_dist pdfproj_dist
 RUN pip install --no-cache-dir --no-deps . && pip check

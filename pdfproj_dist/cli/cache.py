@@ -1,6 +1,11 @@
 """`pdfproj cache`."""
 
+lazy from rich.filesize import decimal
+
 from pdfproj_dist.cli.output import print_json, print_table, short_location
+lazy from pdfproj_dist.io import locations
+lazy from pdfproj_dist.storage import run
+lazy from pdfproj_dist.storage.cache import CACHE, Cache, bound
 
 
 def cache(folder: str = "runs", /, *, clear: bool = False, json: bool = False) -> None:
@@ -15,12 +20,6 @@ def cache(folder: str = "runs", /, *, clear: bool = False, json: bool = False) -
     json
         Print one object in place of the table.
     """
-    from rich.filesize import decimal
-
-    from pdfproj_dist.io import locations
-    from pdfproj_dist.storage import run
-    from pdfproj_dist.storage.cache import CACHE, Cache, bound
-
     home = run.folder_at(folder)
     with locations.reading(home.location):
         found = Cache(home / CACHE)

@@ -12,6 +12,17 @@ from pdfproj_dist.cli.output import (
 )
 from pdfproj_dist.cli.scans import ScanOptions, scan
 from pdfproj_dist.errors import InputError
+lazy from pdfproj_dist.data.sources import find_audio
+lazy from pdfproj_dist.io.decoding import decode
+lazy from pdfproj_dist.io.locations import absolute, join
+lazy from pdfproj_dist.model import explanation
+lazy from pdfproj_dist.model.adaptation import adapt_to_files
+lazy from pdfproj_dist.model.batch import evaluate_clips
+lazy from pdfproj_dist.model.files import write_model
+lazy from pdfproj_dist.model.scanning import predict_parts
+lazy from pdfproj_dist.workflow.detection_results import evaluate_detection
+lazy from pdfproj_dist.workflow.job import load_job
+lazy from pdfproj_dist.workflow.scans import list_clips
 
 
 def predict(
@@ -40,9 +51,6 @@ def predict(
     (options := options or ScanOptions()).check(explain=explain, json=json)
     if options.out:
         return scan("predict", model, sources, options, None)
-    from pdfproj_dist.model.scanning import predict_parts
-    from pdfproj_dist.workflow.scans import list_clips
-
     clips, unlisted = list_clips("predict", sources, options.columns, options.audio)
     found = predict_parts(trained := ready_model(model), clips)
     problems = [cause for _, cause in unlisted] + [each.problem for each in found if each.problem]
@@ -50,9 +58,6 @@ def predict(
     if not results:
         raise InputError(*problems)
     if explain:
-        from pdfproj_dist.io.decoding import decode
-        from pdfproj_dist.model import explanation
-
         for each in results:
             sound = decode(each["path"], each.get("start"), each.get("end"))
             each["explanation"] = explanation.explain(trained, sound)._asdict()
@@ -117,13 +122,8 @@ def evaluate(
     json
         Print one object in place of the table.
     """
-    from pdfproj_dist.model.batch import evaluate_clips
-    from pdfproj_dist.workflow.job import load_job
-
     job = load_job(source, task=task, collar=collar, columns=columns, audio=audio)
     if job.task == "detect":
-        from pdfproj_dist.workflow.detection_results import evaluate_detection
-
         result = evaluate_detection(ready_model(model, True), job.rows(), job.collar, threshold)
     elif threshold is not None:
         raise InputError("--threshold is for the task `detect`. Add --task detect.")
@@ -154,11 +154,6 @@ def adapt(model: str, sources: list[str], /, *, out: str) -> None:
     out
         The folder for the adapted model.
     """
-    from pdfproj_dist.data.sources import find_audio
-    from pdfproj_dist.io.locations import absolute, join
-    from pdfproj_dist.model.adaptation import adapt_to_files
-    from pdfproj_dist.model.files import write_model
-
     own = absolute(model), join(absolute(model), "model")
     if os.path.realpath(absolute(out)) in map(os.path.realpath, own):
         raise InputError(f"{out}: holds the model to be adapted. Give --out another folder.")

@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
@@ -17,9 +17,11 @@ from pdfproj_dist.cli.output import (
     short_location,
     terminated_like_ctrl_c,
 )
-
-if TYPE_CHECKING:
-    from pdfproj_dist.workflow.job import Job
+lazy from pdfproj_dist.cluster.local_cluster import preload_workers
+lazy from pdfproj_dist.cluster.running import run_job
+lazy from pdfproj_dist.reporting.accessor import open_cube
+lazy from pdfproj_dist.storage import run as stored
+lazy from pdfproj_dist.workflow.job import Job, load_job
 
 _SIGNIFICANCE = 0.05
 
@@ -73,8 +75,6 @@ class JobOptions:
 def demo(*, options: JobOptions | None = None) -> None:
     """Run the whole job on synthetic sounds of struck and dropped objects."""
     options = _begin(options)
-    from pdfproj_dist.workflow.job import Job
-
     values: dict[str, Any] = {"name": "demo", "synthetic": {}}
     if (options.task or "").strip().lower() == "detect":
         values = {"name": "demo-detect", "synthetic": {"labels": 6, "clips": 32}}
@@ -93,8 +93,6 @@ def run(source: str, /, *corrections: str, options: JobOptions | None = None) ->
         Later sources, such as a review page saves. Each corrects those before it.
     """
     options = _begin(options)
-    from pdfproj_dist.workflow.job import load_job
-
     _run(load_job([source, *corrections], **options.settings()), options)
 
 
@@ -114,9 +112,6 @@ def compare(
     json
         Print one object in place of the table.
     """
-    from pdfproj_dist.reporting.accessor import open_cube
-    from pdfproj_dist.storage import run as stored
-
     names, sides, flattered = [first, second], [], []
     for number, location in enumerate((first, second)):
         cube, folder = open_cube(location), stored.folder_at(location, writable=False)
@@ -155,17 +150,13 @@ def _print_comparison(result: dict[str, Any]) -> None:
 
 def _begin(options: JobOptions | None) -> JobOptions:
     """Called before any slow import, so that local workers get ready meanwhile."""
-    from pdfproj_dist.cluster.local_cluster import preload_workers
-
     options = options or JobOptions()
     if options.scheduler is None:
         preload_workers()
     return options
 
 
-def _run(job: "Job", options: JobOptions) -> None:
-    from pdfproj_dist.cluster.running import run_job
-
+def _run(job: Job, options: JobOptions) -> None:
     with terminated_like_ctrl_c(), progress_bars() as show:
         summary = run_job(
             job,

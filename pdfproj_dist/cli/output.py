@@ -11,6 +11,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+lazy from rich.cells import cell_len
+lazy from rich.console import Console
+lazy from rich.progress import Progress, TaskID
+
+lazy from pdfproj_dist.storage.status import time_left
+
 
 def print_json(value: Any, indent: int | None = 1) -> None:
     print(json.dumps(value, indent=indent, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
@@ -18,8 +24,6 @@ def print_json(value: Any, indent: int | None = 1) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print aligned columns, never wrapped, cut or read as markup. rich's Table is far slower."""
-    from rich.cells import cell_len
-
     table = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for row in table:
@@ -100,11 +104,6 @@ def progress_bars(timed: bool = False) -> Iterator[Callable[[Mapping[str, tuple[
 
     A `timed` job's tasks are alike, so its lines, one for each twentieth, give the time left.
     """
-    from rich.console import Console
-    from rich.progress import Progress, TaskID
-
-    from pdfproj_dist.storage.status import time_left
-
     console, lines = Console(stderr=True), 20 if timed else 4
     bars: dict[str, TaskID] = {}
     shown: dict[int, float] = {}  # when each line was printed

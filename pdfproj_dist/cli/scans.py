@@ -1,7 +1,7 @@
 """What `detect` and `predict` share: their options, and the job that `--out` makes of them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
@@ -13,9 +13,9 @@ from pdfproj_dist.cli.output import (
     terminated_like_ctrl_c,
 )
 from pdfproj_dist.errors import InputError
-
-if TYPE_CHECKING:
-    from pdfproj_dist.model.scanning import Task
+lazy from pdfproj_dist.cluster.local_cluster import preload_workers
+lazy from pdfproj_dist.cluster.scanning import run_scan, submit_scan
+lazy from pdfproj_dist.model.scanning import Task
 
 _JOB_OPTIONS = ("workers", "scheduler", "submit", "tracking_uri")
 
@@ -52,15 +52,11 @@ class ScanOptions:
 
 
 def scan(
-    task: "Task", model: str, sources: list[str], options: ScanOptions, threshold: float | None
+    task: Task, model: str, sources: list[str], options: ScanOptions, threshold: float | None
 ) -> None:
     """Run or submit a scan, and say where its results are."""
-    from pdfproj_dist.cluster.local_cluster import preload_workers
-
     if not (options.scheduler or options.submit):
         preload_workers()
-    from pdfproj_dist.cluster.scanning import run_scan, submit_scan
-
     shared: dict[str, Any] = vars(options) | {"task": task, "threshold": threshold}
     workers = shared.pop("workers")
     if shared.pop("submit"):

@@ -5,16 +5,17 @@ import shlex
 import sys
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from pdfproj_dist.cli.jobs import JobOptions
 from pdfproj_dist.cli.output import clock, print_json, print_submitted, print_table, short_location
 from pdfproj_dist.errors import InputError, RunError
-
-if TYPE_CHECKING:
-    from pdfproj_dist.storage.status import Status
+lazy from pdfproj_dist.cluster.certificates import ROLES, write_certificates
+lazy from pdfproj_dist.cluster.running import submit_job
+lazy from pdfproj_dist.storage import run
+lazy from pdfproj_dist.storage.status import Status, cancel_job, job_status, job_statuses
 
 _DEAD = "Its process was killed, or its machine went down. Run the same command again to resume."
 
@@ -29,8 +30,6 @@ def submit(source: str, /, *corrections: str, options: JobOptions | None = None)
     corrections
         Later sources, such as a review page saves. Each corrects those before it.
     """
-    from pdfproj_dist.cluster.running import submit_job
-
     options = options or JobOptions()
     if options.workers:
         raise InputError("--workers is for `pdfproj run`. A submitted job uses the cluster's.")
@@ -54,9 +53,6 @@ def status(out: str | None = None, /, *, json: bool = False) -> None:
     json
         Print JSON: an object for one run, or a list for a folder of runs.
     """
-    from pdfproj_dist.storage import run
-    from pdfproj_dist.storage.status import job_status, job_statuses
-
     location = run.folder_at(out or run.DEFAULT_PARENT, writable=False).location
     found = job_statuses(location)
     records = [{"out": where, **asdict(each)} for where, each in found.items()]
@@ -84,8 +80,6 @@ def cancel(out: str, /) -> None:
     out
         The run's folder or URL.
     """
-    from pdfproj_dist.storage.status import cancel_job
-
     state = cancel_job(out).state
     if state == "running":
         raise RunError(f"{out}: asked to stop, and has not yet. Check with `pdfproj status`.")
@@ -107,14 +101,12 @@ def certificates(
     days
         How long they are valid.
     """
-    from pdfproj_dist.cluster.certificates import ROLES, write_certificates
-
     written = write_certificates(folder, days)
     rows = [[role, f". {shlex.quote(str(written / f'{role}.env'))}"] for role in ROLES]
     print_table(["Before starting a", "Run"], rows)
 
 
-def _print_status(location: str, status: "Status") -> None:
+def _print_status(location: str, status: Status) -> None:
     stages = (f"{stage} {done}/{total}" for stage, (done, total) in status.progress.items())
     incomplete = status.tracking_error and f"incomplete: {status.tracking_error}"
     rows = {
@@ -132,7 +124,7 @@ def _print_status(location: str, status: "Status") -> None:
     print_table(["Run", short_location(location)], [[k, v] for k, v in rows.items() if v])
 
 
-def _progress(status: "Status") -> str:
+def _progress(status: Status) -> str:
     if status.state == "finished":
         return "log incomplete" if status.tracking_error else ""
     counts = status.progress.get(status.stage)

@@ -7,17 +7,24 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated, cast
 
 from cyclopts import Parameter
+lazy import soundfile
 
 from pdfproj_dist.cli.models import ready_model
 from pdfproj_dist.cli.output import print_json, print_table, printable, short_location
 from pdfproj_dist.cli.scans import ScanOptions, scan
 from pdfproj_dist.errors import InputError
-
-if TYPE_CHECKING:
-    from pdfproj_dist.data.event_tables import Record
+lazy from pdfproj_dist.data import event_tables
+lazy from pdfproj_dist.data.event_tables import Record
+lazy from pdfproj_dist.io import locations
+lazy from pdfproj_dist.io.decoding import read_header
+lazy from pdfproj_dist.io.wav_stream import WavStream
+lazy from pdfproj_dist.model.detection import Listener, threshold_of
+lazy from pdfproj_dist.model.scanning import detect_in_part
+lazy from pdfproj_dist.model.synthesis import synthesise
+lazy from pdfproj_dist.workflow.scans import list_clips
 
 _PIPE = "-"
 _HEADER = ["Start", "End", "Label", "Probability", ""]
@@ -77,12 +84,6 @@ def detect(
 def _detect_in_files(
     model: str, sources: list[str], options: ScanOptions, form: str, threshold: float | None
 ) -> None:
-    from pdfproj_dist.io import locations
-    from pdfproj_dist.io.decoding import read_header
-    from pdfproj_dist.model.detection import threshold_of
-    from pdfproj_dist.model.scanning import detect_in_part
-    from pdfproj_dist.workflow.scans import list_clips
-
     paths = [locations.absolute(each) for each in sources]
     parts, unlisted = list_clips("detect", paths, options.columns, options.audio)
     if form == "audacity" and len(parts) > 1:
@@ -113,16 +114,13 @@ def _detect_in_files(
 
 def _listen(model: str, form: str, threshold: float | None) -> None:
     """Print a line for each event on standard input, as soon as it is decided."""
-    from pdfproj_dist.io.wav_stream import WavStream
-    from pdfproj_dist.model.detection import Listener
-
     if sys.stdin is None or sys.stdin.isatty():
         raise InputError("`-` reads WAV from a pipe, as in `arecord | pdfproj detect MODEL -`.")
     trained = ready_model(model, detection=True)
     stream = WavStream(cast(io.BufferedIOBase, sys.stdin.buffer), "standard input")
     events = Listener(trained, stream.sample_rate, threshold, "standard input").follow(stream)
 
-    def records() -> "Iterator[Record]":
+    def records() -> Iterator[Record]:
         sys.stdout.flush()  # a header
         for event in events:
             yield {"path": _PIPE, **event._asdict()}
@@ -140,16 +138,14 @@ def _listen(model: str, form: str, threshold: float | None) -> None:
         _print_lines(form, records(), {_PIPE: (stream.sample_rate, 0)}, timed=False)
 
 
-def _cells(event: "Record") -> list[str]:
+def _cells(event: Record) -> list[str]:
     start, end, probability = (f"{event[key]:.3f}" for key in ("start", "end", "probability"))
     return [start, end, str(event["label"]), probability, "unknown" * event["unknown"]]
 
 
 def _print_lines(
-    form: str, records: "Iterable[Record]", recordings: dict[str, tuple[int, float]], timed: bool
+    form: str, records: Iterable[Record], recordings: dict[str, tuple[int, float]], timed: bool
 ) -> None:
-    from pdfproj_dist.data import event_tables
-
     if form == "csv":
         columns = event_tables.SCAN_COLUMNS["detect"] if timed else event_tables.COLUMNS
         event_tables.write_manifest(sys.stdout, records, for_terminal=True, columns=columns)
@@ -175,10 +171,6 @@ def synth(model: str, /, *, label: str, out: Path, count: int = 1, seed: int = 0
     seed
         The same seed gives the same sounds.
     """
-    import soundfile
-
-    from pdfproj_dist.model.synthesis import synthesise
-
     trained = ready_model(model)
     sounds = synthesise(trained, label, count, seed)
     paths = [out / f"{_file_stem(label)}-{seed}-{number:03d}.wav" for number in range(count)]

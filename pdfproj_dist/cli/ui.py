@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 
 from pdfproj_dist.errors import InputError, RunError
+lazy from pdfproj_dist.tracking import store
+lazy from pdfproj_dist.tracking.ui import serve_ui
 
 
 def ui(*, port: int | None = None, tracking_uri: str | None = None) -> None:
@@ -17,9 +19,6 @@ def ui(*, port: int | None = None, tracking_uri: str | None = None) -> None:
     tracking_uri
         A SQLite store. By default MLFLOW_TRACKING_URI, or sqlite:///runs/mlflow.db.
     """
-    from pdfproj_dist.tracking import store
-    from pdfproj_dist.tracking.ui import serve_ui
-
     uri = store.resolve_tracking_uri(tracking_uri)
     if (database := store.database_of(uri)) is None:
         raise InputError(

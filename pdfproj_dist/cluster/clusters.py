@@ -44,7 +44,7 @@ def checked_address(address: str) -> str:
     try:
         scheme, rest = parse_address(address)
         host, port = parse_host_port(rest, _DEFAULT_PORT)
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         scheme = host = ""
     if scheme not in ("tcp", "tls") or not host or redact(address) != address:
         raise InputError(f"{redact(address)}: is not a scheduler's address. Give tls://HOST:PORT.")

@@ -16,6 +16,7 @@ from pdfproj_dist.workflow.blocks import Selection
 from pdfproj_dist.workflow.detection import load_detector
 from pdfproj_dist.workflow.detection_outcomes import group_figures, outcomes
 from pdfproj_dist.workflow.detection_results import HeldOut
+lazy from pdfproj_dist.reporting.detection import report_files
 
 _FOLD_FIGURES = ("marked", "found", "hits", "precision", "recall", "f1", "false_alarms_per_hour")
 
@@ -23,8 +24,6 @@ _FOLD_FIGURES = ("marked", "found", "hits", "precision", "recall", "f1", "false_
 def publish_detection(
     to: Destination, models: Sequence[Piece], tests: Sequence[tuple[np.ndarray, Piece]]
 ) -> None:
-    from pdfproj_dist.reporting.detection import report_files  # only this worker needs to plot
-
     planned, plan, design = to.job, to.job.detection, to.job.plan.design
     assert plan is not None
     labels, held_out = list(map(str, planned.plan.labels)), HeldOut.of(plan, tests)

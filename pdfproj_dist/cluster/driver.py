@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from itertools import batched
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -76,7 +77,7 @@ def _compute(
     monitor: Monitor,
     report: Callable[[Progress], None],
     unlogged: dict[View, list[Piece]],
-    log: "_JobLog",
+    log: _JobLog,
 ) -> None:
     tasks, key_of = executor.graph(executor.resume(), sum(client.nthreads().values()))
     totals, done = Counter(key.partition("-")[0] for key in tasks), Counter[str]()
@@ -103,7 +104,7 @@ def _compute(
 def _discard_damaged(executor: DaskExecutor, client: Client, monitor: Monitor) -> None:
     """Have the workers check all of the job's pieces, as what damaged one may have damaged more."""
     names = sorted(executor.cache.stored() & {step.piece.name for step in executor.steps})
-    some = [tuple(names[i : i + _CHECKED_AT_ONCE]) for i in range(0, len(names), _CHECKED_AT_ONCE)]
+    some = list(batched(names, _CHECKED_AT_ONCE, strict=False))
     monitor.gather(client.map(executor.cache.discard_damaged, some, pure=False))
 
 

@@ -42,7 +42,7 @@ def explained(folder: Folder) -> Iterator[None]:
     """Turn any unexpected error into a RunError that `explain` words."""
     try:
         yield
-    except (InputError, RunError):
+    except InputError, RunError:
         raise
     except Exception as error:
         raise RunError(explain(error, folder)) from error

@@ -75,7 +75,7 @@ class DaskExecutor(Executor):
         self.detectors: dict[str, Piece] = {}
         self._chunks: dict[tuple[Branch, int], Piece] = {}
         if planned.settings:
-            swept = [*map(self._test, planned.settings, trainings)]
+            swept = [*map(self._test, planned.settings, trainings, strict=True)]
             self.goals: list = [self.add("publishing", publish_sweep, to=self.to, settings=swept)]
             return
         results = self._test(planned, self.training)

@@ -14,12 +14,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
-from typing import TYPE_CHECKING
+lazy from multiprocessing import forkserver
+
+lazy import dask
+lazy import psutil
+lazy from dask.system import CPU_COUNT
+lazy from distributed import Client, LocalCluster, Security, Worker
+lazy from threadpoolctl import threadpool_limits
 
 from pdfproj_dist.errors import InputError, RunError
-
-if TYPE_CHECKING:
-    from distributed import Client, LocalCluster, Security, Worker
+lazy from pdfproj_dist.cluster.clusters import silence_dask, silence_loop
 
 _SETTINGS = {
     "distributed.worker.multiprocessing-method": "spawn",
@@ -43,14 +47,8 @@ _STARTING = threading.Lock()  # or two threads would restore each other's settin
 
 
 @contextmanager
-def local_cluster(workers: int | None) -> Iterator["Client"]:
+def local_cluster(workers: int | None) -> Iterator[Client]:
     """Start single-threaded workers, by default one for each core, and yield their client."""
-    import dask
-    from dask.system import CPU_COUNT
-    from distributed import Client, Security
-
-    from pdfproj_dist.cluster.clusters import silence_dask, silence_loop
-
     if workers is not None and workers < 1:  # Dask would start none, and wait for ever
         raise InputError(f"workers is {workers}. Give 1 or more, or None for one on each core.")
     with ExitStack() as stack:
@@ -77,18 +75,14 @@ def preload_workers() -> None:
     """
     if sys.platform != "linux":  # elsewhere system libraries do not survive a fork
         return
-    from multiprocessing import forkserver
-
     multiprocessing.set_forkserver_preload(["pdfproj_dist.cluster.worker_imports"])
     with _starting_workers():
         forkserver.ensure_running()
     _SETTINGS["distributed.worker.multiprocessing-method"] = "forkserver"
 
 
-def dask_setup(worker: "Worker") -> None:
+def dask_setup(worker: Worker) -> None:
     """Set up a worker's process. Dask calls this, as the workers preload this module."""
-    from threadpoolctl import threadpool_limits
-
     threadpool_limits(1)  # a restarted worker gets its variables only after NumPy has loaded
     gc.set_threshold(50_000)  # tasks import large libraries, and make few cycles
     # Workers start no processes, but libraries make locks for them. Under "spawn" those are
@@ -97,9 +91,7 @@ def dask_setup(worker: "Worker") -> None:
         multiprocessing.set_start_method("fork", force=True)
 
 
-def _start(workers: int, security: "Security", scratch: str) -> "LocalCluster":
-    from distributed import LocalCluster
-
+def _start(workers: int, security: Security, scratch: str) -> LocalCluster:
     try:
         return LocalCluster(
             n_workers=workers,
@@ -121,10 +113,8 @@ def _start(workers: int, security: "Security", scratch: str) -> "LocalCluster":
         ) from error
 
 
-def _kill_workers(cluster: "LocalCluster") -> None:
+def _kill_workers(cluster: LocalCluster) -> None:
     """Kill the workers. Closing would wait for their tasks, and every write is atomic anyway."""
-    import psutil
-
     for nanny in list(cluster.workers.values()):
         nanny.close_gracefully()  # or it would start another
         with suppress(psutil.NoSuchProcess):

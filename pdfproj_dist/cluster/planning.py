@@ -71,7 +71,7 @@ class PlannedJob:
     is_synthetic: bool
     detection: DetectionPlan | None = None  # `plan` then holds the marked events
     # A sweep's own planned jobs, in its grid's order. The fields above are then the first's.
-    settings: list["PlannedJob"] = field(default_factory=list)
+    settings: list[PlannedJob] = field(default_factory=list)
     sweep: list[dict[str, Any]] | None = None  # their results, once this one is chosen among them
 
     @property
@@ -96,7 +96,7 @@ class PlannedJob:
         return plan.table.columns | arrays | {"about": np.array(json.dumps(about).encode())}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "PlannedJob":
+    def from_arrays(cls, arrays: Arrays) -> PlannedJob:
         columns: dict[str, Any] = dict(arrays)
         about = json.loads(columns.pop("about").item())
         _require_kinds(about.pop("kinds"))
@@ -157,7 +157,7 @@ def prepare(job: Job, folder: Folder, client: Client, monitor: Monitor) -> tuple
         is_synthetic = is_folder(source) and Folder(source).exists(_MADE_FROM)
         jobs, plans = [each.job for each in job.grid()], list[PlannedJob]()
         if detects:
-            once = cache(partial(_map, client, monitor))  # settings survey the same audio
+            once = cache(partial(monitor.map, client))  # settings survey the same audio
             for each in jobs:
                 plans.append(
                     _plan_detection(each, clips, is_synthetic, lambda f, x: once(f, (*x,)))
@@ -194,17 +194,6 @@ def _is_shared(folder: Folder, client: Client) -> bool:
         finally:
             folder.remove([probe])
     return False
-
-
-def _map(
-    client: Client, monitor: Monitor, function: Callable[[Any], list], items: Sequence
-) -> list:
-    """Apply on the cluster a function that gives a result for each of some items."""
-    size = min(500, -(-len(items) // (4 * max(1, sum(client.nthreads().values())))))
-    blocks = [tuple(items[first : first + size]) for first in range(0, len(items), size)]
-    return [
-        each for some in monitor.gather(client.map(function, blocks, pure=False)) for each in some
-    ]
 
 
 def _survey(

@@ -84,7 +84,7 @@ def _look_up(client: Client, name: str) -> dict[str, str | None]:
     found = client.run(pkgutil.resolve_name, name, on_error="return")
     try:
         found[_SCHEDULER] = client.run_on_scheduler(pkgutil.resolve_name, name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         found[_SCHEDULER] = None
     return {
         at: value if isinstance(value, str) else None

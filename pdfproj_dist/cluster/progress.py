@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import Any
 
 from distributed import Client, Future
@@ -40,7 +41,7 @@ class Monitor:
     def map(self, client: Client, function: Callable[[Any], list], items: Sequence) -> list:
         """Apply on the cluster a function that gives a result for each of some items."""
         size = min(500, len(items) // (4 * max(1, sum(client.nthreads().values()))) + 1)
-        blocks = (tuple(items[first : first + size]) for first in range(0, len(items), size))
+        blocks = batched(items, size, strict=False)
         # One at a time, so that no message to the scheduler grows with the job.
         futures = [client.submit(function, block, pure=False) for block in blocks]
         return [each for some in self.gather(futures) for each in some]
@@ -54,7 +55,7 @@ class Monitor:
                     return futures[0].client.gather(list(futures))
         return []
 
-    def completed(self, futures: Sequence[Future]) -> Generator[Future, None, None]:
+    def completed(self, futures: Sequence[Future]) -> Generator[Future]:
         """Each future as it finishes, or the first failure. Closing this withdraws them all."""
         ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
         try:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from pdfproj_dist import __version__
 from pdfproj_dist.cluster.planning import PlannedJob
@@ -29,6 +30,8 @@ from pdfproj_dist.workflow.executor import fingerprint
 from pdfproj_dist.workflow.inspection import summarise_inspection
 from pdfproj_dist.workflow.plan import Plan
 from pdfproj_dist.workflow.train import Trained, Training
+lazy from pdfproj_dist.reporting import inspection, report
+lazy from pdfproj_dist.reporting.sweep import sweep_files
 
 REJECTED = "(unknown)"  # a one-class model's label for what it does not pass
 
@@ -144,10 +147,6 @@ def summary_of(planned: PlannedJob, figures: Mapping[str, Any]) -> dict[str, Any
 
 def publish(to: Destination, results: Evaluation | Slabs, model: Trained) -> None:
     """Write the cube in the source's order, a slab at a time, and then all else."""
-    import xarray as xr
-
-    from pdfproj_dist.reporting import inspection, report  # only this worker needs to plot
-
     plan, summary = to.job.plan, summary_of(to.job, figures_of(to.job, results))
     design, rows, labels = plan.design, tested_rows(plan), np.array(plan.labels)
     order = np.argsort(plan.table.position[rows])
@@ -197,8 +196,6 @@ def publish_results(
         **others,
     }
     if "sweep" in summary:
-        from pdfproj_dist.reporting.sweep import sweep_files
-
         files |= sweep_files(summary)
     to.confirm()
     run.publish(to.folder, files)

@@ -34,6 +34,7 @@ from pdfproj_dist.storage.scans import Work, digest_of
 from pdfproj_dist.storage.status import Progress, time_left
 from pdfproj_dist.tracking.scans import ScanTracker
 from pdfproj_dist.workflow.scans import Tally, list_clips
+lazy from pdfproj_dist.reporting.scan import scan_pages
 
 logger = logging.getLogger("pdfproj")
 Location = str | os.PathLike
@@ -139,7 +140,7 @@ class _Request:
         threshold: float | None,
         columns: str | None,
         audio: str | None,
-    ) -> "_Request":
+    ) -> _Request:
         if task not in get_args(Task):
             raise InputError(f"A scan's task is `detect` or `predict`, not {task!r}.")
         if task == "predict" and threshold is not None:
@@ -328,8 +329,6 @@ def _publish(
     results: Iterator[tuple[Part, Found]],
     monitor: Monitor,
 ) -> None:
-    from pdfproj_dist.reporting.scan import scan_pages  # no worker of a local scan needs to plot
-
     task = settings["scan"]
     with tempfile.TemporaryDirectory() as scratch:
         table, files = Path(scratch, _TABLES[task]), Path(scratch, run.FILES)
@@ -364,7 +363,7 @@ def _loses_nothing(folder: Folder, summary: dict[str, Any], files: Path) -> bool
         with event_tables.as_text(folder.open(run.FILES)) as listing:
             rows = csv.DictReader(listing)
             return all(present.get(row["path"], 0) >= int(row["found"]) for row in rows)
-    except (FileNotFoundError, ValueError, KeyError, csv.Error):
+    except FileNotFoundError, ValueError, KeyError, csv.Error:
         return False
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import betainc
 
 from pdfproj_dist.data.clips import Clip
 from pdfproj_dist.data.splits import confined, deal, spread
@@ -89,8 +90,6 @@ def telling_traits(
     traits: dict[str, Sequence[Hashable]], truth: np.ndarray, labels: Sequence[str]
 ) -> Iterator[str]:
     """A caveat for each trait of the files, rather than of their sound, that gives a label away."""
-    from scipy.special import betainc
-
     for trait, values in traits.items():
         kinds = np.unique(np.array(values), return_inverse=True)[1]
         counts = np.zeros((len(labels), kinds.max() + 1))

@@ -142,7 +142,7 @@ class CrossValidation:
     @classmethod
     def of(
         cls, table: ClipTable, nested: bool, seed: int, clips_per_label: int | None = None
-    ) -> "CrossValidation":
+    ) -> CrossValidation:
         """`nested` gives inner folds to every fit, and not only to the last.
 
         With `clips_per_label`, each fit trains on no more, and tests the same clips as without.
@@ -165,7 +165,7 @@ class CrossValidation:
 
         if not table.trains.all():
             return cls(fit(~table.trains, True, True)[None])
-        shared = fold.max() < _MOST_SHARED_FOLDS
+        shared = int(fold.max()) < _MOST_SHARED_FOLDS
         fits = [fit(fold == each, nested, shared) for each in range(fold.max() + 1)]
         return cls(np.array([*fits, fit(np.zeros(len(table), bool), True, True)]))
 

@@ -39,7 +39,7 @@ class Facts(NamedTuple):
     tolerance: float  # how far rounding may have moved the sketch
 
     @classmethod
-    def of(cls, samples: np.ndarray, sample_rate: int, lossy: bool = False) -> "Facts":
+    def of(cls, samples: np.ndarray, sample_rate: int, lossy: bool = False) -> Facts:
         """The facts of samples (frames, channels)."""
         mono, frames = to_mono(samples), len(samples)
         mono = (mono / (abs(mono).max() or 1)).astype(np.float32)

@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 import soundfile
+lazy from scipy.signal import lfilter
 
 from pdfproj_dist.data.event_tables import audacity_lines
 
@@ -139,8 +140,6 @@ def _record(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _room_noise(samples: int, rng: np.random.Generator) -> np.ndarray:
-    from scipy.signal import lfilter  # slow to import, and every job imports this module
-
     return lfilter([1], [1, -rng.uniform(0.7, 0.95)], rng.standard_normal(samples))
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import xxhash
+lazy from scipy.sparse import coo_array, csgraph
+lazy from scipy.spatial import KDTree
 
 from pdfproj_dist.data.augmentation import Copy
 from pdfproj_dist.data.clips import Clip
@@ -36,7 +38,7 @@ class Links(NamedTuple):
     files: list[list[int]]
 
     @classmethod
-    def of(cls, clips: Sequence[Clip], facts: Sequence[Facts]) -> "Links":
+    def of(cls, clips: Sequence[Clip], facts: Sequence[Facts]) -> Links:
         identical, files = sharing(each.digest for each in facts), sharing(c.path for c in clips)
         copies = sharing(_components([*identical, *_near_copies(facts)], len(clips)).tolist())
         groups = sharing(clip.group for clip in clips)
@@ -72,7 +74,7 @@ class ClipTable:
     @classmethod
     def of(
         cls, clips: Sequence[Clip], facts: Sequence[Facts], label: np.ndarray, links: Links
-    ) -> "ClipTable":
+    ) -> ClipTable:
         """The table of a source, with no clip tested yet."""
         digests = np.array([each.digest for each in facts])
         return cls(
@@ -111,12 +113,12 @@ class ClipTable:
         """A number in [0, 1) for each row, as if drawn at random, but fixed by its audio."""
         return np.array([int(each[:8], 16) for each in self.digest.tolist()]) / 16**8
 
-    def take(self, rows: np.ndarray | slice) -> "ClipTable":
+    def take(self, rows: np.ndarray | slice) -> ClipTable:
         return ClipTable(
             **{k: column[rows] for k, column in self.columns.items()}, sounds=self.sounds
         )
 
-    def with_derived(self, parents: np.ndarray, changes: Mapping[str, np.ndarray]) -> "ClipTable":
+    def with_derived(self, parents: np.ndarray, changes: Mapping[str, np.ndarray]) -> ClipTable:
         """The table with one more row for each of these rows, alike but for some columns."""
         derived = self.take(parents).columns | dict(changes)
         derived["fold"] = np.full(len(parents), NOT_TESTED)
@@ -125,7 +127,7 @@ class ClipTable:
         columns = {key: np.concatenate([own, derived[key]]) for key, own in self.columns.items()}
         return ClipTable(**columns, sounds=self.sounds)
 
-    def with_copies(self, copies: int, unpadded: np.ndarray, trained: np.ndarray) -> "ClipTable":
+    def with_copies(self, copies: int, unpadded: np.ndarray, trained: np.ndarray) -> ClipTable:
         """The table with training copies: so many of each clip, up to a bound for each label.
 
         `unpadded` is each row's frames without its padding. `trained` marks the rows to copy.
@@ -178,8 +180,6 @@ def _near_copies(facts: Sequence[Facts]) -> list[list[int]]:
 
     Dull thumps are all about that alike, so a pair must also stand out from the clips around it.
     """
-    from scipy.spatial import KDTree
-
     sketches = np.array([each.sketch for each in facts])
     tolerance = np.array([each.tolerance for each in facts])
     sounding = np.flatnonzero(sketches.any(axis=1))
@@ -215,8 +215,6 @@ def _overlapping(clips: Sequence[Clip], files: Iterable[list[int]]) -> list[list
 
 
 def _components(linked: Iterable[list[int]], clips: int) -> np.ndarray:
-    from scipy.sparse import coo_array, csgraph
-
     pairs = np.array([pair for each in linked for pair in pairwise(each)], int).reshape(-1, 2)
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(clips, clips))
     return csgraph.connected_components(graph, directed=False)[1]

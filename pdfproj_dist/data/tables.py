@@ -11,6 +11,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+lazy import openpyxl
+
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io import locations
 from pdfproj_dist.limits import MAX_CLIPS
@@ -123,8 +125,6 @@ def _rows(rows: Iterable[list[str]], name: str) -> Iterator[Row]:
 
 
 def _sheets(location: str) -> dict[str, list[list[str]]]:
-    import openpyxl  # slow to import, and seldom needed
-
     def text(value: object) -> str:
         if isinstance(value, datetime.timedelta):
             return str(value.total_seconds())

@@ -25,7 +25,7 @@ class Analysis(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, size: int, basis: np.ndarray) -> "Analysis":
+    def of(cls, size: int, basis: np.ndarray) -> Analysis:
         """For a basis (bins, bands)."""
         radices, left = [], size // 2
         frequencies, places = np.arange(left + 1) % left, np.zeros(left + 1, np.int64)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, softmax
+lazy from scipy.optimize import minimize
 
 from pdfproj_dist.limits import Positive
 
@@ -42,7 +43,7 @@ class Shortcut(NamedTuple):
     verdicts: np.ndarray  # (labels, labels + 1): the fusion's mean verdict on such proposals
 
     @classmethod
-    def fit(cls, proposals: np.ndarray, verdicts: np.ndarray, truth: np.ndarray) -> "Shortcut":
+    def fit(cls, proposals: np.ndarray, verdicts: np.ndarray, truth: np.ndarray) -> Shortcut:
         """From held-out proposals, the fusion's verdicts on them, and their labels or -1.
 
         A label has a shortcut if the fusion corrects no more of its typical proposals than it
@@ -118,8 +119,6 @@ def confirm(weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def fit_weights(rows: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """From held-out `terms`, and the label that starts at each proposal, or -1 for none."""
-    from scipy.optimize import minimize
-
     right = np.arange(len(truth)), truth
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -60,7 +60,7 @@ class Detector:
     @classmethod
     def from_arrays(
         cls, settings: DetectorSettings, arrays: Mapping[str, np.ndarray], labels: int
-    ) -> "Detector":
+    ) -> Detector:
         """Raise ValueError for arrays that a kernel would read past, or that give no events."""
         keys = (*FinderArrays._fields, "weights", *Shortcut._fields)
         every = *own, weights, least, verdicts = [arrays[_PREFIX + key] for key in keys]

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+lazy from sklearn.neural_network import MLPClassifier
 
 from pdfproj_dist.detection.cues import weigh
 from pdfproj_dist.detection.frames import FrontEnd, Grid, Levels, Windowed
@@ -85,7 +86,7 @@ class Example(NamedTuple):
     events: np.ndarray  # (events, 3): first frame, end, label
 
     @classmethod
-    def join(cls, parts: Sequence["Example"]) -> "Example":
+    def join(cls, parts: Sequence[Example]) -> Example:
         firsts = np.cumsum([0, *(len(each.features) for each in parts)])
         events = [each.events + np.array([n, n, 0]) for each, n in zip(parts, firsts, strict=False)]
         return cls(np.concatenate([each.features for each in parts]), np.concatenate(events))
@@ -97,7 +98,7 @@ class _States(NamedTuple):
     exits: np.ndarray
 
     @classmethod
-    def of(cls, sizes: np.ndarray, backgrounds: int) -> "_States":
+    def of(cls, sizes: np.ndarray, backgrounds: int) -> _States:
         label = np.repeat(np.arange(BACKGROUND, len(sizes)), [backgrounds, *sizes])
         ends, free = backgrounds + sizes.cumsum(), np.arange(backgrounds)
         return cls(label, *(np.append(free, each[sizes > 0]) for each in (ends - sizes, ends - 1)))
@@ -205,7 +206,7 @@ def _fit_loop(
     # Digital silence makes no more than one cluster.
     clusters = min(_BACKGROUND_STATES, len(np.unique(background[:, 0])))
     path[unmarked] = np.unique(cluster_frames(background, clusters), return_inverse=True)[1]
-    backgrounds = path.max() + 1
+    backgrounds = int(path.max()) + 1
     states, firsts = _States.of(sizes, backgrounds), backgrounds + sizes.cumsum() - sizes
     for start, end, label in events:
         path[start:end] = firsts[label] + np.arange(end - start) * sizes[label] // (end - start)
@@ -245,8 +246,6 @@ def _count_moves(path: np.ndarray, states: _States) -> tuple[np.ndarray, np.ndar
 
 
 def _fit_network(cues: np.ndarray, targets: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    from sklearn.neural_network import MLPClassifier
-
     rows = np.random.default_rng(seed).permutation(len(cues))[:_NETWORK_FRAMES]
     cues, batch = cues[rows], min(_BATCH, len(rows))
     mean, spread = cues.mean(axis=0), cues.std(axis=0) + 1e-3

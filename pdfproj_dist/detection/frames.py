@@ -115,7 +115,7 @@ class FrontEnd:
     peak_lead: Count = 16  # and ahead, at most
 
     @classmethod
-    def for_events(cls, sample_rate: int, seconds: float) -> "FrontEnd":
+    def for_events(cls, sample_rate: int, seconds: float) -> FrontEnd:
         """For events of this typical length: segments of 9 ms for 60 ms, and 27 ms for 600 ms."""
         wanted = sample_rate * math.sqrt(min(seconds, 1.0) * 0.00125) / OVERLAP
         hop = min(_HOPS, key=lambda each: abs(math.log(each / wanted)))

@@ -24,14 +24,14 @@ class Events(NamedTuple):
     label: np.ndarray  # indices
     probability: np.ndarray  # 1 for a marked event
 
-    def take(self, rows: np.ndarray) -> "Events":
+    def take(self, rows: np.ndarray) -> Events:
         return Events(*(column[rows] for column in self))
 
-    def unlabelled(self) -> "Events":
+    def unlabelled(self) -> Events:
         return self._replace(label=np.zeros_like(self.label))
 
     @classmethod
-    def of(cls, rows: Iterable[Sequence[float]]) -> "Events":
+    def of(cls, rows: Iterable[Sequence[float]]) -> Events:
         recording, start, end, label, probability = np.array([*rows], float).reshape(-1, 5).T
         return cls(recording.astype(np.int64), start, end, label.astype(np.int64), probability)
 
@@ -82,7 +82,7 @@ def sequence_errors(found: Events, marked: Events) -> int:
         events = events.take(np.lexsort((events.start, events.recording)))
         return np.split(events.label.astype(np.int64), events.recording.searchsorted(edges))
 
-    return int(sum(map(edit_distance, sequences(found), sequences(marked))))
+    return int(sum(map(edit_distance, sequences(found), sequences(marked), strict=True)))
 
 
 def curve(found: Events, marked: Events, collar: float) -> dict[str, list[float]]:

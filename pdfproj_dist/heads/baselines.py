@@ -9,6 +9,9 @@ from collections.abc import Iterable
 
 import numpy as np
 import scipy.fft
+lazy from sklearn.exceptions import ConvergenceWarning
+lazy from sklearn.svm import LinearSVC
+lazy from sklearn.utils.extmath import randomized_svd
 
 from pdfproj_dist.heads.calibration import sample_size
 from pdfproj_dist.heads.mixture import (
@@ -45,10 +48,6 @@ def fit_svm(
 
     The principal components are those of `sample`, which is overwritten.
     """
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.svm import LinearSVC
-    from sklearn.utils.extmath import randomized_svd
-
     mean = sample.mean(axis=0)
     sample -= mean
     _, lengths, axes = randomized_svd(sample, COMPONENTS, n_iter=2, random_state=0)

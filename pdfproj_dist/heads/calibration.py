@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+lazy from scipy.optimize import minimize
 
 # With nothing held out, this is how sure a model may be of its own training clips: Laplace's rule
 # for one example.
@@ -28,8 +29,6 @@ def minimise(
     highest: float | None = None,
 ) -> np.ndarray:
     """The parameters, within bounds, at which a function that gives its gradient is least."""
-    from scipy.optimize import minimize  # slow to import, and predicting does not need it
-
     bounds = [(lowest, highest)] * len(start)
     return minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 100}).x
 

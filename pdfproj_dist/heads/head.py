@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
     @classmethod
     def of(
         cls, cube: np.ndarray, n_samples: np.ndarray, regressions: np.ndarray | None
-    ) -> "Evidence":
+    ) -> Evidence:
         none = np.empty((*cube.shape[:2], 0))
         return cls(cube, n_samples, none if regressions is None else regressions)
 
@@ -67,7 +67,7 @@ class Calibration(NamedTuple):
     @classmethod
     def fit(
         cls, rule: Rule, evidence: Evidence, truth: np.ndarray, counts: np.ndarray, held_out: bool
-    ) -> "Calibration":
+    ) -> Calibration:
         """Calibrate on a sample's evidence. `counts` are each label's, with copies and without."""
         experts = rule.experts(evidence)
         weights = stack(experts, truth) if held_out else stack_in_sample(experts)

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import stdtrit
+lazy from scipy.stats import binom
 
 
 def reliability(
@@ -42,8 +44,6 @@ def grouped_interval(errors: np.ndarray, clips: np.ndarray) -> tuple[float, floa
 
 def _rate_over_groups(counts: np.ndarray, clips: np.ndarray) -> tuple[float, float, float]:
     """A count per clip, its variance by leaving out one group at a time, and t for 95%."""
-    from scipy.special import stdtrit
-
     rate, freedom = counts.sum() / clips.sum(), len(clips) - 1
     without = (counts.sum() - counts) / (clips.sum() - clips)
     return (
@@ -110,8 +110,6 @@ def paired_test(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> di
 
 def _sign_flip_p_value(gaps: np.ndarray) -> float:
     """The chance that these integers, each given a random sign, sum to as far from 0 as they do."""
-    from scipy.stats import binom
-
     # Only the lower tail is needed: the chance of each sum of the positive terms, up to `lesser`.
     lesser = min(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum())
     chances = np.append(1.0, np.zeros(lesser))

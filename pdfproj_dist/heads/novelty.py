@@ -86,7 +86,7 @@ class Novelty(NamedTuple):
     quantiles: np.ndarray  # of held-out clips' familiarity, at even steps from 0 to 1
 
     @classmethod
-    def fit(cls, contrast: Cues, own: Cues, labels: int, views: int) -> "Novelty":
+    def fit(cls, contrast: Cues, own: Cues, labels: int, views: int) -> Novelty:
         kinds, first = 1 + own.kind.max(), contrast.values.shape[1]
         shared = contrast._replace(label=0 * contrast.label).moments(1 + contrast.kind.max(), 1)
         counts, *moments = own.moments(kinds, labels)
@@ -110,14 +110,14 @@ class Novelty(NamedTuple):
         novelty = novelty._replace(weights=weights / max(novelty._combine(scores).std(), 1))
         return novelty.calibrated_on(novelty._combine(scores))
 
-    def calibrated_on(self, familiarity: np.ndarray) -> "Novelty":
+    def calibrated_on(self, familiarity: np.ndarray) -> Novelty:
         """With the thresholds that these known clips give, none of which was trained on."""
         # Weibull's positions are the rate at which a new clip falls below each value.
         steps = np.linspace(0, 1, 1001)
         return self._replace(quantiles=np.quantile(familiarity, steps, method="weibull"))
 
     @classmethod
-    def in_sample(cls, evidence: Evidence) -> "Novelty":
+    def in_sample(cls, evidence: Evidence) -> Novelty:
         """From the training clips' own evidence, for when none can be held out."""
         contrast, (_, labels, views) = contrast_cues(evidence), evidence.cube.shape
         weights = np.eye(contrast.shape[1] + len(likelihood_cues(views)))[contrast.shape[1] - 1]

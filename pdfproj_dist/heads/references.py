@@ -42,7 +42,7 @@ class References(_Arrays):
         source: np.ndarray,
         units: np.ndarray,
         bins: int,
-    ) -> tuple["References", np.ndarray]:
+    ) -> tuple[References, np.ndarray]:
         """One label's references, and each one's residuals when its unit is left out.
 
         Each branch gets the same variance in a family. The last `bins` descriptors are resonances.
@@ -65,7 +65,7 @@ class References(_Arrays):
         return references, np.column_stack([references._held_out_residuals(units), distances])
 
     @classmethod
-    def join(cls, parts: Sequence["References"]) -> "References":
+    def join(cls, parts: Sequence[References]) -> References:
         *arrays, penalties = zip(*parts, strict=True)
         return cls._make([*map(np.concatenate, arrays), penalties[0]])
 

@@ -30,11 +30,11 @@ class Sequences:
     def tiles(self) -> np.ndarray:
         return pack_frames(self.frames, np.zeros(self.frames.shape[1], np.float32))
 
-    def take(self, clips: np.ndarray) -> "Sequences":
+    def take(self, clips: np.ndarray) -> Sequences:
         """The clips at these indices."""
         return self._runs(self.starts[clips], self.counts[clips])
 
-    def excerpts(self, clips: np.ndarray, frames: int, run: int = 48) -> "Sequences":
+    def excerpts(self, clips: np.ndarray, frames: int, run: int = 48) -> Sequences:
         """About this many frames of these clips, in evenly spread runs."""
         if (available := self.counts[clips].sum()) <= frames:
             return self.take(clips)
@@ -46,7 +46,7 @@ class Sequences:
         kept = np.arange(len(counts)) * (5**0.5 - 1) / 2 % 1 < frames / available
         return self._runs(starts[kept], counts[kept])
 
-    def _runs(self, starts: np.ndarray, counts: np.ndarray) -> "Sequences":
+    def _runs(self, starts: np.ndarray, counts: np.ndarray) -> Sequences:
         return Sequences(self.frames.take(rows_of(starts, counts), axis=0), counts, self.dimension)
 
 
@@ -67,15 +67,15 @@ class Hmm(NamedTuple):
     whiteners: np.ndarray  # (states, packed entries of W)
 
     @classmethod
-    def stack(cls, models: Sequence["Hmm"]) -> "Hmm":
+    def stack(cls, models: Sequence[Hmm]) -> Hmm:
         return cls(*(np.stack(arrays) for arrays in zip(*models, strict=True)))
 
     @classmethod
-    def from_dense(cls, start: np.ndarray, transitions: np.ndarray, whiteners: np.ndarray) -> "Hmm":
+    def from_dense(cls, start: np.ndarray, transitions: np.ndarray, whiteners: np.ndarray) -> Hmm:
         packed = whiteners[..., kept_entries(*whiteners.shape[-2:])]
         return cls(*(np.ascontiguousarray(a, np.float32) for a in (start, transitions, packed)))
 
-    def member(self, index: int | slice) -> "Hmm":
+    def member(self, index: int | slice) -> Hmm:
         return Hmm(*(array[index] for array in self))
 
     def dense_whiteners(self, dimension: int) -> np.ndarray:

@@ -60,7 +60,7 @@ class Arcs(NamedTuple):
     jumps: np.ndarray  # (sources, lanes)
 
     @classmethod
-    def of(cls, states: int, *groups: tuple[ArrayLike, ArrayLike, ArrayLike]) -> "Arcs":
+    def of(cls, states: int, *groups: tuple[ArrayLike, ArrayLike, ArrayLike]) -> Arcs:
         """From groups of sources, targets and probabilities, which are broadcast together."""
         columns = zip(*(np.broadcast_arrays(*group) for group in groups), strict=True)
         sources, targets, chances = (np.concatenate(each, axis=None) for each in columns)

@@ -82,7 +82,7 @@ def decode_with_header(
     return samples, header
 
 
-def stream(path: str, seconds: float, first: int = 0) -> Generator[np.ndarray, None, None]:
+def stream(path: str, seconds: float, first: int = 0) -> Generator[np.ndarray]:
     """A recording of any length in consecutive blocks of `seconds`; the last may be shorter.
 
     It begins at the frame `first`. A file that is cut short gives all that it holds, and then

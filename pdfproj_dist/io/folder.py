@@ -27,7 +27,7 @@ class Folder:
 
     location: str
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(locations.join(self.location, name))
 
     @property
@@ -49,7 +49,7 @@ class Folder:
     def exists(self, name: str) -> bool:
         try:
             self.system.info(self.path(name))  # fsspec's `exists` takes any failure for absence
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return False
         return True
 

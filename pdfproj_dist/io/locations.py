@@ -10,6 +10,8 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 from urllib.parse import quote, unquote
 
+lazy import fsspec
+
 from pdfproj_dist.errors import InputError, RunError
 
 BLOCK_BYTES = 4 << 20  # object stores would otherwise fetch 50 MB to show a header
@@ -103,8 +105,6 @@ def extension(location: str) -> str:
 
 def file_system(location: str) -> tuple[Any, str]:
     """The fsspec file system of a location, and the path within it."""
-    import fsspec  # reading a local file does without its import time
-
     if not is_url(location):  # in which "::" is no chain
         return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(location))
     refuse_credentials(location)
@@ -194,7 +194,7 @@ def reading(location: str) -> Iterator[None]:
     """
     try:
         yield
-    except (InputError, RunError, MemoryError):
+    except InputError, RunError, MemoryError:
         raise
     except Exception as error:  # each remote file system has exceptions of its own
         # fsspec's web and FTP clients call any failed request a missing file.

@@ -18,6 +18,7 @@ import soundfile
 from pdfproj_dist.errors import InputError
 from pdfproj_dist.io.audio_file import WARM_UP_SECONDS, AudioFile, Blocks, Header, View, cut_short
 from pdfproj_dist.io.locations import is_url
+lazy from pdfproj_dist.io.ffmpeg import count_packets, first_mp3_byte, open_with_ffmpeg
 
 _BLOCK_FRAMES = 1 << 16
 _UNSTATED_LENGTH = 2**63 - 1  # libsndfile's frame count for a FLAC file written to a pipe
@@ -52,12 +53,9 @@ def open_decoder(audio: AudioFile) -> Iterator[tuple[Header, Blocks]]:
     # By name, libsndfile would take the "._" file beside an MP3 from a Mac for its header.
     # The descriptor is a copy, since libsndfile closes it even when it fails.
     file = _open(View(audio) if is_url(audio.path) else os.dup(audio.file.fileno()))
-    if file is None:
-        from pdfproj_dist.io.ffmpeg import first_mp3_byte
-
-        # Padding, or part of a frame, hides an MP3 from libsndfile.
-        if start := first_mp3_byte(audio):
-            file = _open(View(audio, start))
+    # Padding, or part of a frame, hides an MP3 from libsndfile.
+    if file is None and (start := first_mp3_byte(audio)):
+        file = _open(View(audio, start))
     with file if file is not None else nullcontext():
         if file is None or (not wav and file.frames in (0, _UNSTATED_LENGTH)):
             yield _with_ffmpeg(audio, is_short=bool(wav and wav.is_short))
@@ -72,8 +70,6 @@ def open_decoder(audio: AudioFile) -> Iterator[tuple[Header, Blocks]]:
 def _with_ffmpeg(
     audio: AudioFile, kind: str | None = None, is_short: bool = False
 ) -> tuple[Header, Blocks]:
-    from pdfproj_dist.io.ffmpeg import open_with_ffmpeg  # slow to import, and seldom needed
-
     header, blocks = open_with_ffmpeg(audio, kind)
     return replace(header, cut_short=is_short or header.cut_short), blocks
 
@@ -133,8 +129,6 @@ def _whole(
 
 def _open_stream(audio: AudioFile, file: soundfile.SoundFile) -> tuple[Header, Blocks]:
     """An MP3 or Ogg file, unless libsndfile has its length wrong, as for files that were joined."""
-    from pdfproj_dist.io.ffmpeg import count_packets
-
     kind, rate = file.format.lower(), file.samplerate
     packets = count_packets(audio, kind)
     is_short = packets.cut_short or (kind == "ogg" and _ends_inside_ogg_page(audio))

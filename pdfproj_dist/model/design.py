@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Annotated, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ from pdfproj_dist.projection.branch import Branch, common_shift
 from pdfproj_dist.projection.conditioning import Conditioner
 from pdfproj_dist.projection.descriptors import Descriptors
 from pdfproj_dist.projection.resonances import Resonances
+lazy from pdfproj_dist.hmm import bridge
 
 Engine = Literal["native", "hmmlearn"]
 FalseAlarmRate = Annotated[float, Interval(ge=0, lt=1)]
@@ -54,8 +56,6 @@ def engine_functions(engine: Engine) -> tuple[Callable, Callable]:
     """The engine's `train` and `score`."""
     if engine == "native":
         return training.train, scoring.score
-    from pdfproj_dist.hmm import bridge  # importing hmmlearn takes a second
-
     return bridge.train, bridge.score
 
 
@@ -139,7 +139,7 @@ class Design:
     def compared(self) -> Families:
         """Where the families that tell strangers lie among a clip's descriptors."""
         names, edges = self.descriptors.families, np.cumsum([0, *self.layout.descriptors]).tolist()
-        blocks, step = [*map(slice, edges, edges[1:])], len(self.descriptors.dynamic)
+        blocks, step = [*starmap(slice, pairwise(edges))], len(self.descriptors.dynamic)
         end = step * len(self.described)
         return [blocks[names.index(name) : end : step] for name in self.descriptors.compared]
 

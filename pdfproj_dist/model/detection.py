@@ -141,7 +141,7 @@ class Listener:
         try:
             for block in blocks:
                 yield from self.push(block)
-        except (InputError, RunError):
+        except InputError, RunError:
             yield from self.finish()
             raise
         yield from self.finish()

@@ -93,11 +93,11 @@ class Observed(NamedTuple):
     rest: np.ndarray  # (clips,): log J, and whatever else of the density no HMM models
 
     @classmethod
-    def of(cls, design: Design, view: View, projection: Projection) -> "Observed":
+    def of(cls, design: Design, view: View, projection: Projection) -> Observed:
         sequences, rest = design.form(view).observe(projection.features, projection.counts)
         return cls(sequences, rest + projection.log_j)
 
-    def take(self, clips: np.ndarray) -> "Observed":
+    def take(self, clips: np.ndarray) -> Observed:
         return Observed(self.sequences.take(clips), self.rest[clips])
 
     def likelihoods(self, hmms: Hmm, engine: Engine = "native") -> np.ndarray:

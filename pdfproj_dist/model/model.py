@@ -57,7 +57,7 @@ class Model:
         """For each view, a stack of the labels' HMMs."""
         return self.bank.hmms
 
-    def with_decision(self, decision: DecisionSettings) -> "Model":
+    def with_decision(self, decision: DecisionSettings) -> Model:
         """The same model under other priors and another false-alarm rate."""
         design, priors = self.design, decision.priors_of([str(each) for each in self.labels])
         if (priors, decision.false_alarm_rate) == (design.rule.priors, design.false_alarm_rate):

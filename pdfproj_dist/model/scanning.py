@@ -57,7 +57,7 @@ def divide(model: Model, path: str) -> list[tuple[Part, float]]:
         if seconds < 2 * PART_SECONDS:
             return [(Part(path), seconds)]
         length = max(PART_SECONDS, math.ceil(_LEADS * Listener(model, header.sample_rate).lead))
-    except (InputError, RunError):  # which its one part will report
+    except InputError, RunError:  # which its one part will report
         return [(Part(path), 0)]
     edges = [None, *range(length, int(seconds) - length // 2, length), None]
     spans = pairwise(edges)

@@ -261,7 +261,7 @@ def project_clips(
         for batch in batches:
             first = starts[batch[0]]
             segments = np.empty((counts[batch].sum(), size), np.float32)
-            for i in batch:
+            for i in batch.tolist():
                 cut_segments(
                     waveforms[i], size, segments[starts[i] - first : starts[i + 1] - first]
                 )

@@ -80,7 +80,7 @@ class Descriptors:
         powers = np.exp(log_bands)
         totals = np.log(powers @ np.ones(bands, np.float32))
         out = np.empty((len(counts), sum(self.sizes(bands))), np.float32)
-        for row, frames in zip(out, map(slice, ends - counts, ends), strict=True):
+        for row, frames in zip(out, map(slice, ends - counts, ends, strict=True), strict=True):
             clip = cepstra[frames], log_bands[frames], powers[frames], totals[frames]
             np.concatenate([each.ravel() for each in self._of_clip(*clip)], out=row)
         return out

@@ -59,7 +59,7 @@ class Spectra:
     log_level: np.ndarray  # (segments,): log of the scale that was divided out
 
     @classmethod
-    def of(cls, segments: np.ndarray) -> "Spectra":
+    def of(cls, segments: np.ndarray) -> Spectra:
         transform = scipy.fft.rfft(segments)
         power, level = _pack_power(transform, bin_weights(segments.shape[1]))
         return cls(power, np.log(level.ravel()[: len(segments)]))

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
 
 from pdfproj_dist.data.corrections import real_location
 from pdfproj_dist.errors import InputError
@@ -20,9 +21,8 @@ from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.storage import run
 from pdfproj_dist.storage.formats import refuse_later_format
 from pdfproj_dist.storage.schema import STORE_FORMAT, VARIABLES, ZARR_FORMAT, zarr_store
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from pdfproj_dist.heads.search import search_subset
+lazy from pdfproj_dist.reporting.figures import branch_figure, curve_figure
 
 Subset = str | Sequence[str] | None
 Shares = Mapping[str, float] | ArrayLike | None
@@ -185,8 +185,6 @@ class CubeAccessor:
         annealing
             The l of eq. 6.
         """
-        from pdfproj_dist.heads.search import search_subset  # imports Numba
-
         _check_annealing(annealing)
         cube, n_samples, truth = self.scored()
         found = list(search_subset(cube, n_samples, truth, annealing))
@@ -270,15 +268,13 @@ class CubeAccessor:
             wrong=wrong,
         )
 
-    def plot_branches(self) -> "Figure":
+    def plot_branches(self) -> Figure:
         """The paper's Figure 2: each branch's error and total likelihood."""
-        from pdfproj_dist.reporting.figures import branch_figure
-
         found = self.branches()
         names = found.branch.values.tolist()
         return branch_figure(names, found.error_rate, found.total_likelihood, self._is_synthetic)
 
-    def plot_curves(self, subsets: Mapping[str, Subset] | None = None) -> "Figure":
+    def plot_curves(self, subsets: Mapping[str, Subset] | None = None) -> Figure:
         """The paper's Figure 3: the error against l.
 
         Parameters
@@ -286,8 +282,6 @@ class CubeAccessor:
         subsets
             Each curve's subset, by its title; one of all branches by default.
         """
-        from pdfproj_dist.reporting.figures import curve_figure
-
         subsets = subsets or {"All branches": None}
         if not isinstance(subsets, Mapping):
             raise InputError('Give each subset a title, as in {"Mine": [branch, ...]}.')

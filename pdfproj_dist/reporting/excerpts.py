@@ -48,7 +48,7 @@ class Allowance:
         """As `excerpt_of`, or None if the audio cannot be read: a page stands without it."""
         try:
             excerpt = excerpt_of(path, start, end, is_event)
-        except (InputError, RunError):
+        except InputError, RunError:
             return None
         self._left -= (len(excerpt.flac) + len(excerpt.png)) * 4 // 3  # in base 64
         return excerpt

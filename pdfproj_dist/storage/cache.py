@@ -44,7 +44,7 @@ def bound() -> int:
 @dataclass(frozen=True)
 class Cache(FileStore):
     @classmethod
-    def choices_for(cls, run: Folder) -> list["Cache"]:
+    def choices_for(cls, run: Folder) -> list[Cache]:
         """The cache beside a run's folder, and the one inside it for when that cannot be used."""
         parent = locations.parent(run.location.rstrip("/"))
         homes = [run] if parent.endswith("://") or not parent else [Folder(parent), run]
@@ -109,6 +109,6 @@ class Cache(FileStore):
 def _is_running(run: str, ticket: str) -> bool:
     try:
         status = job_status(run)
-    except (InputError, RunError):  # moved or deleted
+    except InputError, RunError:  # moved or deleted
         return False
     return status.state == "running" and status.ticket == ticket

@@ -9,17 +9,14 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import xarray as xr
 
 from pdfproj_dist.io.folder import PARTIAL, Folder
 from pdfproj_dist.projection.branch import Branch
 from pdfproj_dist.storage import replacing
 from pdfproj_dist.storage.schema import VARIABLES, create_array, store_files, zarr_store
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _SEALS = (".zgroup", ".zmetadata")
 _VALUES = np.dtype("<f4")
@@ -70,7 +67,7 @@ class FeatureStore:
         values = np.ascontiguousarray(features, _VALUES)
         self.folder.write(f"{branch.name}/{chunk}.0", values.data.cast("B"))
 
-    def seal(self, per_clip: "xr.Dataset") -> None:
+    def seal(self, per_clip: xr.Dataset) -> None:
         """Add the variables that describe clips and branches, and make the store open."""
         metadata = [f"{b.name}/{file}" for b in self.branches for file in (".zarray", ".zattrs")]
         with store_files(per_clip, {name: self.folder.read(name) for name in metadata}) as files:

@@ -24,7 +24,7 @@ class FolderBusyError(InputError):
     """Another run holds the folder."""
 
     @classmethod
-    def at(cls, folder: Folder) -> "FolderBusyError":
+    def at(cls, folder: Folder) -> FolderBusyError:
         return cls(
             f"{folder.location}: another run is using this folder. Wait for it, stop it with "
             "`pdfproj cancel`, or give another folder with --out."

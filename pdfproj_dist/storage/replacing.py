@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+lazy from fsspec.registry import known_implementations
+
 from pdfproj_dist.errors import InputError, taken_over
 from pdfproj_dist.io.folder import STAGING, Folder, overlapped
 
@@ -31,14 +33,13 @@ def refuse_unsupported(location: str) -> None:
     They lack the atomic writes of a disk or an object store, whose drivers are separate packages.
     """
     scheme, is_url, _ = location.partition("://")
-    if is_url and scheme not in ("file", "local", "memory"):
-        from fsspec.registry import known_implementations
-
-        if known_implementations.get(scheme, {}).get("class", "").startswith("fsspec."):
-            raise InputError(
-                f"{location}: results cannot be stored over {scheme}. Give a folder on a local or "
-                "mounted disk, or on an object store such as s3://."
-            )
+    if not is_url or scheme in ("file", "local", "memory"):
+        return
+    if known_implementations.get(scheme, {}).get("class", "").startswith("fsspec."):
+        raise InputError(
+            f"{location}: results cannot be stored over {scheme}. Give a folder on a local or "
+            "mounted disk, or on an object store such as s3://."
+        )
 
 
 def replace(folder: Folder, files: Files, seals: Sequence[str]) -> None:

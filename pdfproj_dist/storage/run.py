@@ -143,7 +143,7 @@ def _identity(folder: Folder) -> dict | None:
     try:
         identity = json.loads(folder.read(IDENTITY))
         found = identity["pdfproj_format"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         return None
     refuse_later_format(folder.location, "run", found, RUN_FORMAT)
     return identity

@@ -30,7 +30,7 @@ class Work:
     folder: Folder
 
     @classmethod
-    def of(cls, scan: Folder, task: str, model_digest: str) -> "Work":
+    def of(cls, scan: Folder, task: str, model_digest: str) -> Work:
         return cls(scan / run.WORK / f"{task}-{model_digest[:24]}")
 
     @property
@@ -55,7 +55,7 @@ class Work:
         for name in sorted(self.folder.names()):
             try:
                 yield name, json.loads(self._lines(name)[0]) if name.endswith(_SUFFIX) else []
-            except (gzip.BadGzipFile, zlib.error, EOFError, ValueError):
+            except gzip.BadGzipFile, zlib.error, EOFError, ValueError:
                 yield name, []
 
     def _lines(self, name: str) -> list[bytes]:

@@ -5,16 +5,15 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
+lazy import xarray as xr
+lazy import zarr
+lazy from zarr.abc.store import Store
+lazy from zarr.storage import FsspecStore, LocalStore
 
 from pdfproj_dist.io.folder import SYSTEM_OPTIONS, Folder
-
-if TYPE_CHECKING:
-    import xarray as xr
-    import zarr
-    from zarr.abc.store import Store
 
 STORE_FORMAT = 1
 # The one Zarr format that xarray opens with no options and no warning.
@@ -58,9 +57,7 @@ VARIABLES = {
 }
 
 
-def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> "xr.Dataset":
-    import xarray as xr
-
+def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> xr.Dataset:
     def described(name: str) -> tuple:
         variable = VARIABLES[name]
         array: np.ndarray = np.asarray(values[name], variable.dtype)
@@ -73,21 +70,17 @@ def build_dataset(values: Mapping[str, Any], attributes: Mapping[str, Any]) -> "
     return dataset.set_coords([name for name in values if VARIABLES[name].is_coordinate])
 
 
-def zarr_store(folder: Folder) -> "Store":
+def zarr_store(folder: Folder) -> Store:
     """Given a string, Zarr reads `?`, `#` and `::` as parts of a URL, and remembers listings."""
-    from zarr.storage import FsspecStore, LocalStore
-
     if folder.is_local:
         return LocalStore(folder.path())
     return FsspecStore.from_url(folder.location, SYSTEM_OPTIONS)
 
 
 def create_array(
-    store: "Store | Path", dims: tuple[str, ...], attributes: Mapping[str, Any], **layout: Any
-) -> "zarr.Array":
+    store: Store | Path, dims: tuple[str, ...], attributes: Mapping[str, Any], **layout: Any
+) -> zarr.Array:
     """An empty array of floats that xarray can open. What is never written reads as NaN."""
-    import zarr
-
     described = {"_ARRAY_DIMENSIONS": list(dims), **attributes}
     return zarr.create_array(
         store, fill_value=np.nan, zarr_format=ZARR_FORMAT, attributes=described, **layout
@@ -96,7 +89,7 @@ def create_array(
 
 @contextmanager
 def store_files(
-    dataset: "xr.Dataset",
+    dataset: xr.Dataset,
     beside: Mapping[str, bytes] | None = None,
     streamed: Mapping[str, Callable[[slice], np.ndarray]] | None = None,
 ) -> Iterator[dict[str, Path]]:
@@ -105,7 +98,6 @@ def store_files(
     `beside` is the metadata of arrays that are written separately. `streamed` variables are too
     large to hold, and each has a function that gives some clips' values.
     """
-    import zarr
 
     def chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
         return max(1, min(_CHUNK_VALUES // math.prod(shape[1:]), shape[0])), *shape[1:]

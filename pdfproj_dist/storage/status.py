@@ -82,7 +82,7 @@ def read_status(folder: Folder) -> Status | None:
         values = json.loads(folder.read(run.STATUS))
         values["progress"] = {stage: tuple(each) for stage, each in values["progress"].items()}
         return Status(**{f.name: values[f.name] for f in fields(Status) if f.name in values})
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         return None
 
 

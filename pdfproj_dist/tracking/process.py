@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from pdfproj_dist.errors import RunError
+lazy from pdfproj_dist.tracking.writer import Writer
 
 # Each yields to the user's own value.
 ENVIRONMENT = {
@@ -25,7 +26,7 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # it does no arithmetic, and idle threads spin as they start
 }
 _IDLE_SECONDS = 10
-_idle: dict[int, list["WriterProcess"]] = {}  # by the id of its parent, which may since have forked
+_idle: dict[int, list[WriterProcess]] = {}  # by the id of its parent, which may since have forked
 
 
 class WriterProcess:
@@ -43,7 +44,7 @@ class WriterProcess:
         self.close = weakref.finalize(self, _stop, self._process)
 
     @classmethod
-    def open(cls, uri: str) -> "WriterProcess":
+    def open(cls, uri: str) -> WriterProcess:
         """Start a writer for the store at `uri`, with this process's current environment."""
         try:
             self = _idle[os.getpid()].pop()
@@ -97,8 +98,6 @@ def _serve() -> None:
 
 
 def _open(uri: str, environment: dict[str, str], folder: str) -> Any:
-    from pdfproj_dist.tracking.writer import Writer
-
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)

@@ -9,6 +9,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy import requests
+
 from pdfproj_dist.errors import InputError, RunError
 from pdfproj_dist.tracking.process import WriterProcess
 
@@ -71,8 +73,6 @@ def check_tracking(uri: str) -> None:
     """Raise RunError unless a server answers this machine, and accepts its credentials."""
     if database_of(uri):
         return
-    import requests  # MLflow's own client takes seconds to import
-
     server = f"The tracking server at {without_credentials(uri)}"
     insecure = os.environ.get("MLFLOW_TRACKING_INSECURE_TLS", "").lower() in ("true", "1")
     try:

@@ -21,6 +21,7 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.entities import LoggedModel, LoggedModelOutput, Metric, Param, Run, RunTag
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+lazy from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from pdfproj_dist.io.folder import Folder
 from pdfproj_dist.provenance import PACKAGE
@@ -203,7 +204,6 @@ class Writer:
 
 def _create(store: LocalStore) -> None:
     """Create a missing database aside, as MLflow cannot finish one that it left half made."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     def open_and_close(path: Path) -> None:
         SqlAlchemyStore(f"sqlite:///{path}", store.artifacts.as_uri()).engine.dispose()
@@ -215,7 +215,7 @@ def _create(store: LocalStore) -> None:
             aside.unlink(missing_ok=True)
             with closing(sqlite3.connect(aside)) as connection:
                 with suppress(OSError):
-                    connection.executescript(_SCHEMA.read_text("utf-8"))
+                    connection.executescript(_SCHEMA.read_text())
                 open_and_close(aside)
                 _keep_schema(connection)
             aside.replace(database)

@@ -66,7 +66,7 @@ class Selection:
     def blocks(self) -> list[int]:
         return np.unique(self.edges.searchsorted(self.clips, side="right") - 1).tolist()
 
-    def of(self, series: Sequence[Piece], key: str, offsets: np.ndarray | None = None) -> "Rows":
+    def of(self, series: Sequence[Piece], key: str, offsets: np.ndarray | None = None) -> Rows:
         """Their rows of an array that each block's piece holds.
 
         `offsets` gives every clip's first row, were the blocks end to end, and then the last's end.

@@ -312,7 +312,7 @@ class _Proposals(NamedTuple):
     rows: np.ndarray  # of PROPOSAL
     stretch: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "_Proposals":
+    def take(self, rows: np.ndarray) -> _Proposals:
         return _Proposals(self.rows[rows], self.stretch[rows])
 
     @property

@@ -75,7 +75,7 @@ class DetectionPlan:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "DetectionPlan":
+    def from_arrays(cls, arrays: Arrays) -> DetectionPlan:
         def part(prefix: str) -> dict:
             return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 

@@ -80,7 +80,7 @@ class HeldOut(NamedTuple):
     place: np.ndarray  # of a kept event, among the rows of the tests' cubes end to end
 
     @classmethod
-    def of(cls, plan: DetectionPlan, tests: Sequence[tuple[np.ndarray, Piece]]) -> "HeldOut":
+    def of(cls, plan: DetectionPlan, tests: Sequence[tuple[np.ndarray, Piece]]) -> HeldOut:
         stretch = np.concatenate([rows[piece["recording"]] for rows, piece in tests])
         start, end, label, probability, unknown, kept = (
             np.concatenate([piece[key] for _, piece in tests])

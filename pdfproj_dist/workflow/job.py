@@ -126,12 +126,14 @@ class Job(Settings):
             )
         return self
 
-    def grid(self) -> "list[Setting]":
+    def grid(self) -> list[Setting]:
         """Each setting of the sweep, with the last key varying fastest."""
         sweep, settings = self.sweep or {}, []
         for places in itertools.product(*(range(len(each)) for each in sweep.values())):
             values = {key: sweep[key][place] for key, place in zip(sweep, places, strict=True)}
-            texts = dict(zip(sweep, map(_short_text, values.values(), places), strict=True))
+            texts = {
+                key: _short_text(values[key], at) for key, at in zip(sweep, places, strict=True)
+            }
             changed = self.model_dump(exclude={"sweep"})
             for key, value in values.items():
                 table, _, inner = key.rpartition(".")

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from pdfproj_dist.data.event_tables import cell
 from pdfproj_dist.data.sources import find_audio
 from pdfproj_dist.model.scanning import Found, Part, Task
+lazy from pdfproj_dist.workflow.job import Job
 
 FILE_COLUMNS = ("path", "time", "seconds", "found", "problem")
 _LISTED_PROBLEMS = 100  # in the summary; the table of files has them all
@@ -25,8 +26,6 @@ def list_clips(
     """
     named = None
     if columns:
-        from pdfproj_dist.workflow.job import Job  # which knows the option's syntax
-
         named = Job.checked({"source": sources[0], "columns": columns}, "--columns").columns
     clips, problems = find_audio(sources, named, audio, spans=task == "predict")
     parts = [Part(clip.path, clip.start, clip.end) for clip in clips]

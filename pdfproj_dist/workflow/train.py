@@ -85,7 +85,7 @@ def load(kind: Any, piece: Piece) -> Any:
     return kind(*piece.load(*kind._fields).values())
 
 
-def train(plan: Plan, executor: Executor) -> "Training":
+def train(plan: Plan, executor: Executor) -> Training:
     """Add the steps that train a plan's model, and score its clips held out, to an executor."""
     return Training(plan, executor)
 
@@ -273,7 +273,7 @@ class Training:
         *series, spectra = map(list, zip(*by_block, strict=True))
         return dict(zip(branches, series, strict=True)), spectra
 
-    def _label_clips(self, with_copies: bool) -> list["_LabelClips"]:
+    def _label_clips(self, with_copies: bool) -> list[_LabelClips]:
         plan, sets = self.plan, list(self.plan.folds.training_sets())
         trained = plan.folds.trained
         rows = plan.ordered(trained if with_copies else plan.originals(trained))

@@ -135,16 +135,17 @@ class Processes:
 class Cluster:
     """`dask scheduler`, and `dask worker`s with no nanny to restart them."""
 
-    def __init__(self, processes, workers, env=None):
+    def __init__(self, processes, workers, env=None, dask="dask"):
         self._processes, self._port, self.workers = processes, free_port(), []
+        self._dask = dask
         self.address = f"tcp://127.0.0.1:{self._port}"
         self.scheduler = processes.start(
-            "dask", "scheduler", "--host", "127.0.0.1", "--port", self._port, *NO_DASHBOARD
+            dask, "scheduler", "--host", "127.0.0.1", "--port", self._port, *NO_DASHBOARD
         )
         self.add_workers(workers, env)
 
     def add_workers(self, count, env=None):
-        command = ("dask", "worker", self.address, "--host", "127.0.0.1", "--nthreads", 1)
+        command = (self._dask, "worker", self.address, "--host", "127.0.0.1", "--nthreads", 1)
         self.workers += [
             self._processes.start(*command, "--no-nanny", *NO_DASHBOARD, env=env)
             for _ in range(count)

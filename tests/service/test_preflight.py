@@ -8,22 +8,22 @@ from service.processes import Cluster
 from service.stack import provided
 
 from pdfproj_dist import RunError, run_job
-from pdfproj_dist.cluster import preflight
 from pdfproj_dist.provenance import BUILD, PACKAGE
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")
 def test_another_python_is_refused_and_the_cluster_lives(processes, job, out, store):
-    other, cluster = provided("OTHER_PYTHON"), Cluster(processes, 1)
+    cluster = Cluster(processes, 1, dask=provided("OTHER_DASK"))
     options = ("--out", out, "--tracking-uri", store, "--scheduler", cluster.address)
     for command in ("run", "submit"):
-        refused = processes.start(other, "-m", "pdfproj_dist", command, job, *options).ends_with(1)
-        assert f"has Python 3.{sys.version_info.minor}). Use one minor" in refused.stderr
+        refused = processes.pdfproj(command, job, *options).ends_with(1)
+        assert (
+            f"This is Python 3.{sys.version_info.minor}, and the cluster differs" in refused.stderr
+        )
     assert not out.parent.exists()
-    with cluster.client() as client:
-        preflight.check_workers(client)
-        assert client.submit(abs, -1).result() == 1
+    assert len(cluster.worker_addresses()) == 1
 
 
 def test_other_code_of_the_same_version_is_refused(processes, job, out, store, tmp_path):
