@@ -203,7 +203,7 @@ def _survey(
 
     Headers come first, so that most bad input is refused before anything is decoded.
     """
-    for_each = partial(_map, client, monitor, items=clips)
+    for_each = partial(monitor.map, client, items=clips)
     headers, refusals = for_each(header_problems), label_problems(clips, job.folds)
     if not job.skip_bad_files and (refusals or any(headers)):
         look = partial(problems_found_quickly, clips[:_MOST_DECODED], headers)
