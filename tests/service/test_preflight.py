@@ -19,9 +19,7 @@ def test_another_python_is_refused_and_the_cluster_lives(processes, job, out, st
     options = ("--out", out, "--tracking-uri", store, "--scheduler", cluster.address)
     for command in ("run", "submit"):
         refused = processes.pdfproj(command, job, *options).ends_with(1)
-        assert (
-            f"This is Python 3.{sys.version_info.minor}, and the cluster differs" in refused.stderr
-        )
+        assert f"Python 3.{sys.version_info.minor}, and the cluster differs" in refused.stderr
     assert not out.parent.exists()
     assert len(cluster.worker_addresses()) == 1
 
