@@ -72,8 +72,8 @@ def peer_errors(manifest: Path, python: Path, peers: Sequence[str] = ()) -> dict
     return {f"Peer: {name}": f"{100 * rate:.2f}" for name, rate in rates.items()}
 
 
-def as_markdown(columns: Mapping[str, Mapping[str, str]]) -> str:
-    rows = [["Error, %", *columns], ["---"] * (1 + len(columns))]
+def as_markdown(columns: Mapping[str, Mapping[str, str]], unit: str = "Error, %") -> str:
+    rows = [[unit, *columns], ["---"] * (1 + len(columns))]
     titles = dict.fromkeys(title for column in columns.values() for title in column)
     rows += [[title, *(each.get(title, "") for each in columns.values())] for title in titles]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -29,11 +30,12 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
 
 
-def command(*arguments: object, folder: Path) -> Cost:
+def command(*arguments: object, folder: Path, variables: Mapping[str, str] = {}) -> Cost:
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
         [sys.executable, "-m", "pdfproj_dist", *map(str, arguments)],
         cwd=folder,
+        env=os.environ | dict(variables),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from benchmarks import accuracy, detection, engines, speed, sweeps
+from benchmarks import accuracy, detection, engines, interfaces, speed, sweeps
 from pdfproj_dist.data.synthetic import demo_recording_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -38,6 +38,11 @@ def test_engines(small_set, capsys):
 def test_speed(part, lines, capsys):
     speed.main([part], labels=2, clips=6)
     assert len(capsys.readouterr().out.splitlines()) == lines
+
+
+def test_interfaces(capsys):
+    interfaces.main([10], labels=2)
+    assert len(re.findall(r"\| \d+\.\d \|", capsys.readouterr().out)) == 20
 
 
 def test_speed_of_a_sweep(small_set, capsys):
