@@ -113,7 +113,8 @@ def _decide(
                 row[5] += own[t, path[start + t]] / (len(own) - 1) if t else 0
             row[3], row[4], row[6] = own[:, -2].mean(), own[0, -1], loop.label[path[end - 1]]
             # A later best path may move this event's edges, and must not give it again.
-            found, taken, start = found + 1, first + low + (start + end + 1) // 2, end
+            taken = first + low + max((start + end + 1) // 2, min(start + loop.spacing, end))
+            found, start = found + 1, end
         if ending:
             break
         clear = low + start if found == earlier else 0
