@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
-lazy from scipy.optimize import minimize
+lazy from scipy.optimize import Bounds, minimize
 
 # With nothing held out, this is how sure a model may be of its own training clips: Laplace's rule
 # for one example.
 _IN_SAMPLE_ODDS = 2
 _ADMISSION_NATS = 2  # of held-out loss, which each unit of a further expert's weight must save
+_CORRECTION_PENALTY = 100  # so strong that a few dozen clips change almost nothing
 
 
 def cross_entropy(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
@@ -25,11 +26,11 @@ def cross_entropy(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndar
 def minimise(
     objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
     start: np.ndarray,
-    lowest: float,
-    highest: float | None = None,
+    lowest: float = -np.inf,
+    highest: float = np.inf,
 ) -> np.ndarray:
     """The parameters, within bounds, at which a function that gives its gradient is least."""
-    bounds = [(lowest, highest)] * len(start)
+    bounds = Bounds(lowest, highest)
     return minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 100}).x
 
 
@@ -58,6 +59,31 @@ def stack(experts: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return loss + penalty, slope.ravel() @ columns + 2 * quadratic * change + linear
 
     return minimise(objective, trusted, 1e-6) * scale
+
+
+def scale_by_matrix(logits: np.ndarray, offsets: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The matrix (labels + 1, labels) of `corrected` that undoes held-out logits' confusions.
+
+    This is matrix scaling, shrunk towards no change.
+    """
+    labels, inputs = logits.shape[1], _centred_with_one(logits)
+    scale = np.append(np.full(labels, _reciprocal(inputs[:, :-1].std())), 1)
+    inputs *= scale
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, slope = cross_entropy(logits + offsets + inputs @ flat.reshape(-1, labels), truth)
+        pull = _CORRECTION_PENALTY * flat
+        return loss + pull @ flat, (inputs.T @ slope).ravel() + 2 * pull
+
+    return minimise(objective, np.zeros(len(scale) * labels)).reshape(-1, labels) * scale[:, None]
+
+
+def corrected(logits: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return logits + _centred_with_one(logits) @ matrix
+
+
+def _centred_with_one(logits: np.ndarray) -> np.ndarray:
+    return np.column_stack([logits - logits.mean(axis=1, keepdims=True), np.ones(len(logits))])
 
 
 def stack_in_sample(experts: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from annotated_types import Ge, Gt, Interval
 from scipy.special import softmax
 
-from pdfproj_dist.heads.calibration import stack, stack_in_sample
+from pdfproj_dist.heads.calibration import corrected, scale_by_matrix, stack, stack_in_sample
 from pdfproj_dist.heads.mixture import LEAST_L, MOST_L, PAPER_ANNEALING, Mixture, behind_best
 from pdfproj_dist.limits import Share
 
@@ -63,6 +63,7 @@ class Calibration(NamedTuple):
     weights: np.ndarray  # (experts,)
     shares: np.ndarray  # (labels,): of the training clips and their copies, which the fusion learns
     offsets: np.ndarray  # (labels,): the log of the clips' own shares, over those
+    corrections: np.ndarray  # (labels + 1, labels): in a fusion, for labels that it confuses
 
     @classmethod
     def fit(
@@ -72,10 +73,15 @@ class Calibration(NamedTuple):
         experts = rule.experts(evidence)
         weights = stack(experts, truth) if held_out else stack_in_sample(experts)
         learnt, own = counts / counts.sum(axis=1, keepdims=True)
-        return cls(weights, learnt, np.log(own / learnt) * (rule.method == "fusion"))
+        offsets, corrections = np.zeros(len(own)), np.zeros((len(own) + 1, len(own)))
+        if rule.method == "fusion":
+            offsets = np.log(own / learnt)
+            if held_out:
+                corrections = scale_by_matrix(experts @ weights, offsets, truth)
+        return cls(weights, learnt, offsets, corrections)
 
     def probabilities(self, rule: Rule, evidence: Evidence) -> np.ndarray:
-        logits = rule.experts(evidence) @ self.weights
+        logits = corrected(rule.experts(evidence) @ self.weights, self.corrections)
         if rule.priors and rule.method == "mixture":  # inside eq. 6, so that its choice stands
             logits += self.weights[0] * np.log(rule.priors)
         elif rule.priors:  # in place of the training shares, which the fusion has learned

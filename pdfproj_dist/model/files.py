@@ -194,8 +194,9 @@ def _check_arrays(model: Model) -> None:
     cues = (1 if design.fused else 2) + len(likelihood_cues(views)) + families + bool(references)
     moments = len(novelty.typical), labels, cues
     regressions = max(ridge.weights.shape[-1], 1) if ridge else 0
+    experts = regressions + views if ridge else 1
     expected: list[tuple[Any, tuple[tuple[int, ...], ...]]] = [
-        (calibration, ((regressions + views if ridge else 1,), (labels,), (labels,))),
+        (calibration, ((experts,), (labels,), (labels,), (labels + 1, labels))),
         (novelty, (moments, moments, (cues,), (cues,), (max(novelty.quantiles.size, 1),))),
         (model.statistics, ((labels,), (), (2,), (labels,), (labels, dimension), (2, dimension))),
         *([(ridge, ((values,), (values,), (values, labels, regressions)))] if ridge else []),

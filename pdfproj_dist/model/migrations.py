@@ -87,6 +87,7 @@ def from_format_1(
     offsets = arrays["calibration.offsets"]
     arrays["calibration.shares"] = np.array(rule["priors"] or 0.0) / np.exp(offsets)
     arrays["calibration.offsets"] = 0 * offsets
+    arrays["calibration.corrections"] = np.zeros((len(labels) + 1, len(labels)))
     if "ridge.centre" in arrays:
         arrays["ridge.scales"] = np.ones_like(arrays["ridge.centre"])
     arrays["statistics.gains"] = np.ones(len(labels))

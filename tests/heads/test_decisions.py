@@ -126,6 +126,22 @@ def test_ridge_matches_scikit_learn():
         np.testing.assert_allclose(held_out[:30, :, index], part.predict(inputs[:30]), atol=1e-4)
 
 
+@pytest.mark.parametrize(("clips", "least", "most"), [(30, 0, 0.02), (6000, 0.06, 1)])
+def test_matrix_scaling_mends_a_confusion_only_on_many_clips(clips, least, most):
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=clips + 6000)
+    # The first label's clips score almost as high for the second, but not the reverse.
+    logits = np.array([[3, 2.5, 0], [0, 3, 0], [0, 0, 3]])[truth] + random.normal(
+        size=(len(truth), 3)
+    )
+    matrix = calibration.scale_by_matrix(logits[:clips], np.zeros(3), truth[:clips])
+    before, after = (
+        np.mean(each.argmax(axis=1) != truth[clips:])
+        for each in (logits[clips:], calibration.corrected(logits[clips:], matrix))
+    )
+    assert least <= before - after <= most
+
+
 def test_an_expert_that_ties_all_labels_gets_no_weight():
     experts = np.zeros((20, 2, 2))
     experts[..., 1] = np.random.default_rng(0).standard_normal((20, 2))
