@@ -58,9 +58,9 @@ def predict(
     if not results:
         raise InputError(*problems)
     if explain:
-        for each in results:
-            sound = decode(each["path"], each.get("start"), each.get("end"))
-            each["explanation"] = explanation.explain(trained, sound)._asdict()
+        sounds = (decode(each["path"], each.get("start"), each.get("end")) for each in results)
+        for each, reason in zip(results, explanation.explain(trained, sounds), strict=True):
+            each["explanation"] = reason._asdict()
     if json:
         print_json(results)
     else:

@@ -1,5 +1,9 @@
 """Why a clip was rejected: where it departs most from its label, and the nearest training clip."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +11,12 @@ import scipy.fft
 from scipy.ndimage import uniform_filter
 
 from pdfproj_dist.data.table import Sound
+from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.posteriors import forward_backward
+from pdfproj_dist.model.design import Design
 from pdfproj_dist.model.evidence import Observed, extract
 from pdfproj_dist.model.model import Model
+from pdfproj_dist.projection.branch import Branch
 
 _SMOOTHING = (7, 3)  # segments and bands, as one of either departs far by chance
 
@@ -24,34 +31,61 @@ class Explanation(NamedTuple):
     nearest: str | None
 
 
-def explain(model: Model, sound: Sound) -> Explanation:
-    """Explain how a clip differs from its likeliest label."""
-    design, (samples, rate), nearest = model.design, sound, None
-    waveform = design.conditioner(samples, rate)
-    evidence = model.evidence([waveform])
-    labels = model.head.calibration.probabilities(design.rule, evidence).argmax(axis=1)
-    if (references := model.head.references) and labels[0] in references.label:
-        found = references.compare(evidence.descriptors, design.compared, labels)[2]
-        nearest = str(references.source[found[0]])
-    if (view := design.spectral_view) is None:
-        return Explanation(None, None, None, None, nearest)
+def explain(model: Model, sounds: Iterable[Sound]) -> Iterator[Explanation]:
+    """Explain how each clip differs from its likeliest label."""
+    design, references = model.design, model.head.references
+    expected = cache(partial(_expected_bands, model))
+    heard, originals = tee(sounds)
+    for batch, _ in model.batches(heard):
+        evidence = model.evidence(batch)
+        labels = model.head.calibration.probabilities(design.rule, evidence).argmax(axis=1)
+        nearest: list[str | None] = [None] * len(batch)
+        if references:
+            found = references.compare(evidence.descriptors, design.compared, labels)[2]
+            for clip in np.flatnonzero(np.isin(labels, references.label)).tolist():
+                nearest[clip] = str(references.source[found[clip]])
+        if (view := design.spectral_view) is None:
+            # The sounds are drawn too, so that none stays in memory.
+            for source, _ in zip(nearest, originals, strict=False):
+                yield Explanation(None, None, None, None, source)
+            continue
+        projection = next(extract(replace(design, described=()), [view.branch], batch)).projection
+        observed = Observed.of(design, view, projection)
+        for clip, (samples, rate) in enumerate(islice(originals, len(batch))):
+            sequences = observed.take(np.array([clip])).sequences
+            seconds, *rest = _departure(design, view.branch, sequences, *expected(labels[clip]))
+            seconds += samples.any(axis=1).argmax() / rate * design.conditioner.trims
+            values = min(seconds, len(samples) / rate), *rest
+            yield Explanation._make([*(round(float(each), 3) for each in values), nearest[clip]])
 
-    branch, hmm = view.branch, model.hmms[design.views.index(view)].member(labels[0])
-    projection = next(extract(design, [branch], [waveform])).projection
-    sequences = Observed.of(design, view, projection).sequences
+
+def _expected_bands(model: Model, label: int) -> tuple[Hmm, np.ndarray, np.ndarray]:
+    """A label's HMM in the spectral view, and each state's mean and deviation of log bands."""
+    view = model.design.spectral_view
+    assert view is not None
+    hmm = model.hmms[model.design.views.index(view)].member(label)
+    whiteners = hmm.dense_whiteners(view.branch.dimension).astype(np.float64)
+    roots = scipy.fft.idct(np.linalg.inv(whiteners[..., 1:]), axis=1, norm="ortho")
+    return hmm, -(roots @ whiteners[..., :1])[..., 0], np.linalg.norm(roots, axis=2)
+
+
+def _departure(
+    design: Design,
+    branch: Branch,
+    sequences: Sequences,
+    hmm: Hmm,
+    means: np.ndarray,
+    deviations: np.ndarray,
+) -> tuple[float, float, float, float]:
+    """Where one clip is furthest from its states: seconds, the band's edges, and decibels."""
     posteriors = forward_backward(sequences.tiles, sequences.counts, branch.dimension, *hmm)[0]
     posteriors = posteriors.reshape(len(posteriors), -1)[:, : len(sequences.frames)].T
-    whiteners = hmm.dense_whiteners(branch.dimension).astype(np.float64)
-    roots = scipy.fft.idct(np.linalg.inv(whiteners[..., 1:]), axis=1, norm="ortho")  # to log bands
-    means, deviations = -(roots @ whiteners[..., :1])[..., 0], np.linalg.norm(roots, axis=2)
     excess = scipy.fft.idct(sequences.frames, norm="ortho") - posteriors @ means
     departure = uniform_filter(excess / (posteriors @ deviations), _SMOOTHING, mode="nearest")
     segment, band = np.unravel_index(abs(departure).argmax(), departure.shape)
 
     basis = branch.extractor(design.sample_rate).basis
     low, high = np.flatnonzero(basis[:, band])[[0, -1]] * design.sample_rate / branch.segment
-    lead = samples.any(axis=1).argmax() / rate * design.conditioner.trims
-    seconds = lead + (segment * branch.shift + branch.segment / 2) / design.sample_rate
+    seconds = float(segment * branch.shift + branch.segment / 2) / design.sample_rate
     decibels = uniform_filter(excess, _SMOOTHING, mode="nearest")[segment, band] * 10 / np.log(10)
-    values = min(seconds, len(samples) / rate), low, high, decibels
-    return Explanation._make([*(round(float(each), 3) for each in values), nearest])
+    return seconds, low, high, decibels
