@@ -11,12 +11,12 @@ pytestmark = pytest.mark.slow
     ("manifest", "errors"),
     [
         ("digits/official.csv", 0),
-        ("digits/speakers.csv", 199),
-        ("keystrokes/clips.csv", 4),
-        ("mridangam/clips.csv", 478),
-        ("esc10/clips.csv", 17),
-        ("microphones/clips.csv", 37),
-        ("ramp/clips.csv", 57),
+        ("digits/speakers.csv", 183),
+        ("keystrokes/clips.csv", 0),
+        ("mridangam/clips.csv", 477),
+        ("esc10/clips.csv", 15),
+        ("microphones/clips.csv", 36),
+        ("ramp/clips.csv", 41),
         ("taps/clips.csv", 16),
     ],
 )
@@ -25,9 +25,6 @@ def test_errors_do_not_rise(manifest, errors, shared_data, tracking_uri, tmp_pat
         shared_data / manifest, tmp_path / "run", tracking_uri=tracking_uri, keep_features=False
     )
     assert summary["errors"] <= 1.02 * errors + 1  # rounding differs between processors
-    if (
-        manifest.split("/")[0] in ("mridangam", "ramp", "taps")
-        and summary["calibration_error"] >= 0.04
-    ):
+    if manifest.split("/")[0] in ("mridangam", "taps") and summary["calibration_error"] >= 0.04:
         pytest.xfail("probabilities are not yet calibrated for a new tuning or recording")
     assert summary["calibration_error"] < 0.04
