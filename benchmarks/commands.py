@@ -17,7 +17,7 @@ import psutil
 import tomli_w
 from dask.system import CPU_COUNT
 
-from benchmarks.engines import core_seconds
+from benchmarks.engines import ENGINES, core_seconds
 from pdfproj_dist.data.synthetic import demo_files
 from pdfproj_dist.projection.tables import TABLE_1
 
@@ -56,11 +56,13 @@ def run(folder: Path, name: str, **job: object) -> Cost:
     return command("run", f"{name}.toml", folder=folder)
 
 
-def hmmlearn_seconds(audio: Path, labels: int = 2) -> float:
-    """Its fitting and scoring alone, with every core busy and the work shared perfectly."""
-    measure = partial(core_seconds, audio, engines=["hmmlearn"], labels=labels)
+def hmmlearn_seconds(audio: Path, labels: int = 2) -> dict[str, float]:
+    """Its fitting and scoring, stock and tuned, with every core busy and the work shared perfectly."""
+    engines = [name for name in ENGINES if name.startswith("hmmlearn")]
+    measure = partial(core_seconds, audio, engines=engines, labels=labels)
     with ProcessPoolExecutor(CPU_COUNT, get_context("spawn")) as pool:
-        return sum(each["hmmlearn"] for each in pool.map(measure, TABLE_1)) / CPU_COUNT
+        branches = list(pool.map(measure, TABLE_1))
+    return {name: sum(each[name] for each in branches) / CPU_COUNT for name in engines}
 
 
 def whole_jobs(audio: Path, folder: Path) -> dict[str, Cost]:

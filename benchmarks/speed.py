@@ -33,10 +33,12 @@ def _by_stage(seconds: Counter) -> str:
 
 
 def jobs(audio: Path, scratch: Path, labels: int, clips: int) -> None:
-    baseline = commands.hmmlearn_seconds(audio)
-    show("hmmlearn, fitting and scoring alone", f"{baseline:.0f} s")
-    for name, cost in commands.whole_jobs(audio, scratch).items():
-        show(f"pdfproj run: {name}", f"{cost}; {baseline / cost.seconds:.1f}× hmmlearn")
+    baselines, costs = commands.hmmlearn_seconds(audio), commands.whole_jobs(audio, scratch)
+    for name, seconds in baselines.items():
+        ratio = seconds / costs["paper"].seconds
+        show(f"{name}, fitting and scoring alone", f"{seconds:.0f} s; {ratio:.1f}× the paper's job")
+    for name, cost in costs.items():
+        show(f"pdfproj run: {name}", cost)
     files = sorted(audio.glob("*/*.wav"))
     run = scratch / "default/runs/job"
     for name, speed in times_real_time(run, audio).items():

@@ -33,7 +33,7 @@ def test_engines(small_set, capsys):
 
 
 @pytest.mark.parametrize(
-    ("part", "lines"), [("jobs", 15), ("workers", 11), ("tenfold", 2), ("large", 1)]
+    ("part", "lines"), [("jobs", 16), ("workers", 11), ("tenfold", 2), ("large", 1)]
 )
 def test_speed(part, lines, capsys):
     speed.main([part], labels=2, clips=6)
