@@ -17,7 +17,7 @@ import psutil
 import tomli_w
 from dask.system import CPU_COUNT
 
-from benchmarks.engines import ENGINES, core_seconds
+from benchmarks.engines import core_seconds
 from pdfproj_dist.data.synthetic import demo_files
 from pdfproj_dist.projection.tables import TABLE_1
 
@@ -57,8 +57,8 @@ def run(folder: Path, name: str, **job: object) -> Cost:
 
 
 def hmmlearn_seconds(audio: Path, labels: int = 2) -> dict[str, float]:
-    """Its fitting and scoring, stock and tuned, with every core busy and the work shared perfectly."""
-    engines = [name for name in ENGINES if name.startswith("hmmlearn")]
+    """Its fitting and scoring, stock and tuned, with the work shared perfectly over all cores."""
+    engines = "hmmlearn", "tuned"
     measure = partial(core_seconds, audio, engines=engines, labels=labels)
     with ProcessPoolExecutor(CPU_COUNT, get_context("spawn")) as pool:
         branches = list(pool.map(measure, TABLE_1))

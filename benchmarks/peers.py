@@ -1,8 +1,8 @@
 """Off-the-shelf classifiers, as their users would run them: `peers.py CLIPS.npz [PEER...]`.
 
-ai-edge-litert needs an older Python than pdfproj does, so this runs in an environment of its own, with
-`peers-requirements.txt`, and imports nothing of pdfproj. `accuracy.py` writes the clips, at our
-working rate and in our folds. This prints error rates as JSON.
+ai-edge-litert needs an older Python than pdfproj does, so this runs in an environment of its own,
+with `peers-requirements.txt`, and imports nothing of pdfproj. `accuracy.py` writes the clips, at
+our working rate and in our folds. This prints error rates as JSON.
 """
 
 import json
