@@ -48,7 +48,7 @@ def _cache_key(file: Path) -> str:
 @cache
 def _read_module(file: Path) -> tuple[bytes, list[Path]]:
     """Return a source file's hash, and the modules of this package that it imports."""
-    source, root = file.read_text(), Path(__file__).parents[1]
+    source, root = file.read_text(encoding="utf-8"), Path(__file__).parents[1]
     imported = (
         root.joinpath(*dotted.split(".")).with_suffix(".py")
         for module, names in _IMPORT.findall(source)

@@ -89,7 +89,7 @@ class Tracker:
             }
             for each, stack in stacks.items():
                 np.savez(scratch / files[each], allow_pickle=False, **stack.load())
-            (scratch / "labels.json").write_text(json.dumps([*labels], ensure_ascii=False))
+            (scratch / "labels.json").write_text(json.dumps([*labels], ensure_ascii=False), "utf-8")
             flavor = {"format": run.RUN_FORMAT, "training_sets": files}
             self._writer.call("log_branch", name, parameters_of(parameters), str(scratch), flavor)
 

@@ -215,7 +215,7 @@ def _create(store: LocalStore) -> None:
             aside.unlink(missing_ok=True)
             with closing(sqlite3.connect(aside)) as connection:
                 with suppress(OSError):
-                    connection.executescript(_SCHEMA.read_text())
+                    connection.executescript(_SCHEMA.read_text("utf-8"))
                 open_and_close(aside)
                 _keep_schema(connection)
             aside.replace(database)
