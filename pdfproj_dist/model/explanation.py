@@ -1,9 +1,9 @@
 """Why a clip was rejected: where it departs most from its label, and the nearest training clip."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +35,16 @@ def explain(model: Model, sounds: Iterable[Sound]) -> Iterator[Explanation]:
     """Explain how each clip differs from its likeliest label."""
     design, references = model.design, model.head.references
     expected = cache(partial(_expected_bands, model))
-    heard, originals = tee(sounds)
-    for batch, _ in model.batches(heard):
+    spans: deque[tuple[float, float]] = deque()  # seconds: what is trimmed first, and the whole
+
+    def measured() -> Iterator[Sound]:
+        for samples, rate in sounds:
+            lead = samples.any(axis=1).argmax() / rate * design.conditioner.trims
+            spans.append((lead, len(samples) / rate))
+            yield samples, rate
+
+    for batch, _ in model.batches(measured()):
+        own = [spans.popleft() for _ in batch]
         evidence = model.evidence(batch)
         labels = model.head.calibration.probabilities(design.rule, evidence).argmax(axis=1)
         nearest: list[str | None] = [None] * len(batch)
@@ -45,17 +53,14 @@ def explain(model: Model, sounds: Iterable[Sound]) -> Iterator[Explanation]:
             for clip in np.flatnonzero(np.isin(labels, references.label)).tolist():
                 nearest[clip] = str(references.source[found[clip]])
         if (view := design.spectral_view) is None:
-            # The sounds are drawn too, so that none stays in memory.
-            for source, _ in zip(nearest, originals, strict=False):
-                yield Explanation(None, None, None, None, source)
+            yield from (Explanation(None, None, None, None, source) for source in nearest)
             continue
         projection = next(extract(replace(design, described=()), [view.branch], batch)).projection
         observed = Observed.of(design, view, projection)
-        for clip, (samples, rate) in enumerate(islice(originals, len(batch))):
+        for clip, (lead, length) in enumerate(own):
             sequences = observed.take(np.array([clip])).sequences
             seconds, *rest = _departure(design, view.branch, sequences, *expected(labels[clip]))
-            seconds += samples.any(axis=1).argmax() / rate * design.conditioner.trims
-            values = min(seconds, len(samples) / rate), *rest
+            values = min(lead + seconds, length), *rest
             yield Explanation._make([*(round(float(each), 3) for each in values), nearest[clip]])
 
 
