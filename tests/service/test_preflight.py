@@ -20,8 +20,10 @@ def test_another_python_is_refused_and_the_cluster_lives(processes, job, out, st
     for command in ("run", "submit"):
         refused = processes.pdfproj(command, job, *options).ends_with(1)
         assert f"Python 3.{sys.version_info.minor}, and the cluster differs" in refused.stderr
+        assert "has Python 3.14). Use one minor" in refused.stderr
     assert not out.parent.exists()
-    assert len(cluster.worker_addresses()) == 1
+    with cluster.client() as client:
+        assert client.submit(abs, -1).result() == 1
 
 
 def test_other_code_of_the_same_version_is_refused(processes, job, out, store, tmp_path):
