@@ -76,7 +76,7 @@ def check_tracking(uri: str) -> None:
     server = f"The tracking server at {without_credentials(uri)}"
     insecure = os.environ.get("MLFLOW_TRACKING_INSECURE_TLS", "").lower() in ("true", "1")
     try:
-        reply = requests.get(
+        reply = requests.get(  # MLflow's own client takes seconds to import
             f"{uri}/api/2.0/mlflow/experiments/search?max_results=1",
             timeout=_CHECK_SECONDS,
             verify=not insecure and (os.environ.get("MLFLOW_TRACKING_SERVER_CERT_PATH") or True),
