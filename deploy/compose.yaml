@@ -34,6 +34,7 @@ services:
       <<: *tls
       DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: /certificates/scheduler.pem
       DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY: /certificates/scheduler.key
+      DASK_DISTRIBUTED__SCHEDULER__PRELOAD: &preload '["pdfproj_dist.cluster.tls"]'
     volumes:
       - ./certificates/ca.pem:/certificates/ca.pem:ro
       - ./certificates/scheduler.pem:/certificates/scheduler.pem:ro
@@ -52,6 +53,7 @@ services:
       # The worker that drives a submitted job is also a client of the scheduler.
       DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /certificates/worker.pem
       DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY: /certificates/worker.key
+      DASK_DISTRIBUTED__WORKER__PRELOAD: *preload
       MLFLOW_TRACKING_URI: http://mlflow:5000
       PDFPROJ_MLFLOW_LINK: http://localhost:5000
     volumes:

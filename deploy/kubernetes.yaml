@@ -19,6 +19,7 @@ spec:
             - &authority { name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE, value: /certificates/ca.pem }
             - { name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT, value: /certificates/scheduler.pem }
             - { name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY, value: /certificates/scheduler.key }
+            - { name: DASK_DISTRIBUTED__SCHEDULER__PRELOAD, value: &preload '["pdfproj_dist.cluster.tls"]' }
             # The operator needs the HTTP port to answer. It has no login, so it serves only this.
             - { name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: '["distributed.http.health"]' }
           ports:
@@ -72,6 +73,7 @@ spec:
             - { name: DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY, value: /certificates/worker.key }
             - { name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT, value: /certificates/worker.pem }
             - { name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY, value: /certificates/worker.key }
+            - { name: DASK_DISTRIBUTED__WORKER__PRELOAD, value: *preload }
           # Without the scheduler's routes, the operator scales down by deleting pods. Retiring
           # first, over TLS, keeps that from counting as a failure of the worker's tasks.
           lifecycle:

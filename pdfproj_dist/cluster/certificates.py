@@ -56,6 +56,8 @@ def tls_variables(folder: Path, role: str) -> dict[str, str]:
         prefix = f"DASK_DISTRIBUTED__COMM__TLS__{part.upper()}"
         variables[f"{prefix}__CERT"] = str(folder / f"{role}.pem")
         variables[f"{prefix}__KEY"] = str(folder / f"{role}.key")
+    if role != "client":  # which has one peer
+        variables[f"DASK_DISTRIBUTED__{role.upper()}__PRELOAD"] = '["pdfproj_dist.cluster.tls"]'
     return variables
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from distributed import Client
+from distributed import Client, Security
 
 from pdfproj_dist.errors import RunError
 from pdfproj_dist.storage.status import job_status
@@ -43,6 +43,15 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def tls_client(address, keys):
+    security = Security(
+        tls_ca_file=str(keys / "ca.pem"),
+        tls_client_cert=str(keys / "client.pem"),
+        tls_client_key=str(keys / "client.key"),
+    )
+    return Client(address, security=security, set_as_default=False, timeout=PATIENCE)
 
 
 def is_alive(process):

@@ -1,8 +1,13 @@
+import socket
+import ssl
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from distributed import Security
 from service.outcomes import messages
-from service.processes import NO_DASHBOARD, free_port, is_listening
+from service.processes import NO_DASHBOARD, free_port, is_listening, tls_client
 
 from pdfproj_dist.cli import main
 from pdfproj_dist.cluster.certificates import ROLES, tls_variables, write_certificates
@@ -37,3 +42,42 @@ def test_only_the_clusters_own_certificates_are_admitted(processes, tmp_path):
     for variables in (tls_variables(other, "client") | trusting, {}):
         (refused,) = error_with(variables)
         assert "Cannot connect" in refused
+
+
+@pytest.mark.slow
+def test_a_peer_that_leaves_breaks_no_other_connection(processes, tmp_path):
+    def error_of_an_idle_connection():
+        security = Security.temporary()
+        server = security.get_listen_args("worker")["ssl_context"]
+        client = security.get_connection_args("client")["ssl_context"]
+
+        def connect():
+            with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+                peer = pool.submit(
+                    client.wrap_socket, socket.create_connection(listener.getsockname())
+                )
+                return server.wrap_socket(listener.accept()[0], server_side=True), peer.result()
+
+        (broken, gone), (idle, waiting) = connect(), connect()
+        gone.close()
+        with broken, suppress(BrokenPipeError):
+            while True:
+                with suppress(ConnectionResetError, ssl.SSLEOFError):
+                    broken.send(b"x")
+        idle.setblocking(False)
+        with idle, waiting, pytest.raises((ssl.SSLError, ConnectionError)) as raised:
+            idle.recv(1)
+        return raised.type
+
+    keys, port = write_certificates(tmp_path / "keys"), free_port()
+    address, local = f"tls://127.0.0.1:{port}", ("--host", "127.0.0.1", *NO_DASHBOARD)
+    scheduler = ("dask", "scheduler", "--port", port, *local)
+    processes.start(*scheduler, env=tls_variables(keys, "scheduler"))
+    processes.start("dask", "worker", address, *local, env=tls_variables(keys, "worker"))
+    with tls_client(address, keys) as client:
+        client.wait_for_workers(1)
+        errors = [
+            client.run_on_scheduler(error_of_an_idle_connection),
+            *client.run(error_of_an_idle_connection).values(),
+        ]
+    assert errors == [ssl.SSLWantReadError] * 2

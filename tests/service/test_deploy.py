@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from distributed import Client, Security
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from service.processes import NO_DASHBOARD, PATH, free_port, is_listening, wait_for
+from service.processes import NO_DASHBOARD, PATH, free_port, is_listening, tls_client, wait_for
 from service.stack import DEPLOY, compose_config, copy_deploy, provided, set_up, tool
 
 from pdfproj_dist import __version__
@@ -47,6 +46,9 @@ def test_compose_has_no_default_password_and_publishes_on_loopback(tmp_path):
     assert {port["host_ip"] for each in services for port in each.get("ports", ())} == {"127.0.0.1"}
     assert all(re.search(r":\d+\.\d+", each["image"]) for each in services)
     assert (deploy / ".env").stat().st_mode & 0o077 == 0
+    for role in ("scheduler", "worker"):
+        variables = json.loads(config.stdout)["services"][role]["environment"]
+        assert tls_variables(Path("/certificates"), role).items() <= variables.items()
 
 
 @pytest.mark.parametrize("role", ["scheduler", "worker"])
@@ -56,7 +58,7 @@ def test_kubernetes_requires_tls(role, manifest):
     expected = tls_variables(Path("/certificates"), role)
     assert expected.items() <= variables.items()
     mounted = {f"/certificates/{each['path']}" for each in pod["volumes"][0]["secret"]["items"]}
-    assert mounted == set(expected.values()) - {"True"}
+    assert mounted == {each for each in expected.values() if each.startswith("/")}
 
 
 def test_the_manifest_fits_the_operators_schema(manifest):
@@ -89,13 +91,8 @@ def test_a_pod_that_is_deleted_counts_against_no_task(manifest, processes, tmp_p
     processes.start(*command, env=scheduler).until(lambda: is_listening(port))
     pod |= {"DASK_SCHEDULER_ADDRESS": address, "DASK_WORKER_NAME": "doomed"}
     worker = processes.start("dask", "worker", "--name=doomed", "--nthreads=1", *local, env=pod)
-    security = Security(
-        tls_ca_file=str(keys / "ca.pem"),
-        tls_client_cert=str(keys / "client.pem"),
-        tls_client_key=str(keys / "client.key"),
-    )
     (container,) = manifest["spec"]["worker"]["spec"]["containers"]
-    with Client(address, security=security, set_as_default=False) as client:
+    with tls_client(address, keys) as client:
         task = client.submit(time.sleep, 60)
         wait_for(client.call_stack)
         processes.start(*container["lifecycle"]["preStop"]["exec"]["command"], env=pod).ends_with(0)
