@@ -59,7 +59,8 @@ def predict(
         raise InputError(*problems)
     if explain:
         sounds = (decode(each["path"], each.get("start"), each.get("end")) for each in results)
-        for each, reason in zip(results, explanation.explain(trained, sounds), strict=True):
+        reasons = explanation.explain(trained, sounds, (each["label"] for each in results))
+        for each, reason in zip(results, reasons, strict=True):
             each["explanation"] = reason._asdict()
     if json:
         print_json(results)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from pdfproj_dist.hmm.model import Hmm, Sequences
 from pdfproj_dist.hmm.posteriors import forward_backward
 from pdfproj_dist.model.design import Design
 from pdfproj_dist.model.evidence import Observed, extract
-from pdfproj_dist.model.model import Model
+from pdfproj_dist.model.model import Label, Model
 from pdfproj_dist.projection.branch import Branch
 
 _SMOOTHING = (7, 3)  # segments and bands, as one of either departs far by chance
@@ -31,9 +30,13 @@ class Explanation(NamedTuple):
     nearest: str | None
 
 
-def explain(model: Model, sounds: Iterable[Sound]) -> Iterator[Explanation]:
-    """Explain how each clip differs from its likeliest label."""
-    design, references = model.design, model.head.references
+def explain(
+    model: Model, sounds: Iterable[Sound], labels: Iterable[Label]
+) -> Iterator[Explanation]:
+    """Explain how each clip differs from the label that it was given."""
+    design, references, view = model.design, model.head.references, model.design.spectral_view
+    branches = [*dict.fromkeys([*design.described, *([view.branch] if view else [])])]
+    indices = map(model.labels.index, labels)
     expected = cache(partial(_expected_bands, model))
     spans: deque[tuple[float, float]] = deque()  # seconds: what is trimmed first, and the whole
 
@@ -45,21 +48,23 @@ def explain(model: Model, sounds: Iterable[Sound]) -> Iterator[Explanation]:
 
     for batch, _ in model.batches(measured()):
         own = [spans.popleft() for _ in batch]
-        evidence = model.evidence(batch)
-        labels = model.head.calibration.probabilities(design.rule, evidence).argmax(axis=1)
+        given = np.fromiter(indices, int, len(batch))
+        extracted = dict(zip(branches, extract(design, branches, batch), strict=True))
         nearest: list[str | None] = [None] * len(batch)
         if references:
-            found = references.compare(evidence.descriptors, design.compared, labels)[2]
-            for clip in np.flatnonzero(np.isin(labels, references.label)).tolist():
+            descriptors = np.hstack(
+                [extracted[branch].descriptors for branch in design.described], dtype=np.float32
+            )
+            found = references.compare(descriptors, design.compared, given)[2]
+            for clip in np.flatnonzero(np.isin(given, references.label)).tolist():
                 nearest[clip] = str(references.source[found[clip]])
-        if (view := design.spectral_view) is None:
+        if view is None:
             yield from (Explanation(None, None, None, None, source) for source in nearest)
             continue
-        projection = next(extract(replace(design, described=()), [view.branch], batch)).projection
-        observed = Observed.of(design, view, projection)
+        observed = Observed.of(design, view, extracted[view.branch].projection)
         for clip, (lead, length) in enumerate(own):
             sequences = observed.take(np.array([clip])).sequences
-            seconds, *rest = _departure(design, view.branch, sequences, *expected(labels[clip]))
+            seconds, *rest = _departure(design, view.branch, sequences, *expected(given[clip]))
             values = min(lead + seconds, length), *rest
             yield Explanation._make([*(round(float(each), 3) for each in values), nearest[clip]])
 
