@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, softmax
-lazy from scipy.optimize import minimize
+from scipy.special import softmax
 
+from pdfproj_dist.heads.calibration import cross_entropy, minimise
 from pdfproj_dist.limits import Positive
 
 # The terms: three for each label, and eight for no event. These weights give the fusion's verdict.
@@ -119,13 +119,10 @@ def confirm(weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def fit_weights(rows: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """From held-out `terms`, and the label that starts at each proposal, or -1 for none."""
-    right = np.arange(len(truth)), truth
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, moved = log_softmax(rows @ weights, axis=1), weights - PRIOR_WEIGHTS
-        errors = np.exp(logs)
-        errors[right] -= 1
-        value = _PENALTIES * moved @ moved / 2 - logs[right].sum()
-        return value, _PENALTIES * moved + np.tensordot(errors, rows, 2)
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        (loss, slope), moved = cross_entropy(rows @ weights, truth), weights - PRIOR_WEIGHTS
+        pull = _PENALTIES * moved
+        return loss + pull @ moved / 2, np.tensordot(slope, rows, 2) + pull
 
-    return minimize(loss, PRIOR_WEIGHTS, jac=True, method="L-BFGS-B").x
+    return minimise(objective, PRIOR_WEIGHTS)
