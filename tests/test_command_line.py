@@ -145,6 +145,7 @@ def test_a_labels_sample_rate_does_not_give_it_away(run, tmp_path):
     assert json.loads((tmp_path / "run/summary.json").read_text())["error_rate"] > 0.25
 
 
+@pytest.mark.slow
 def test_bad_files_are_all_listed_and_skipped_only_on_request(run, small_set, tmp_path):
     source = shutil.copytree(small_set, tmp_path / "sounds")
     folder = min(source.iterdir())

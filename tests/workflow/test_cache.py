@@ -36,6 +36,7 @@ def kinds(names):
     return Counter(name.partition("_of-")[0] for name in names)
 
 
+@pytest.mark.slow
 def test_a_rerun_redoes_only_what_changed(run, small_set, tmp_path, made):
     first = run(small_set)
     everything = kinds(made())
@@ -75,6 +76,7 @@ def test_new_clips_cost_their_own_features_and_their_labels_hmms(
     xr.testing.assert_allclose(grown, fresh, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_other_code_reuses_nothing(run, small_set, made, monkeypatch):
     run(small_set, preset="paper")
     first = kinds(made())
@@ -114,6 +116,7 @@ def test_jobs_side_by_side_share_a_cache_that_has_no_room(run, small_set, monkey
     xr.testing.assert_allclose(first, second)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_whole_after_the_cache_is_cleared(run, small_set, tmp_path, capsys):
     def shown(*arguments):
         assert main(["cache", *map(str, arguments), "--json"]) == 0
@@ -146,12 +149,14 @@ def test_the_oldest_jobs_pieces_go_first_and_a_running_jobs_never(tmp_path):
     assert {name for name in cache.stored() if name.startswith("piece")} == set(names["running"])
 
 
+@pytest.mark.slow
 def test_dropped_features_leave_the_cache_too(run, small_set, made):
     run(small_set, keep_features=False)
     assert "features" not in (found := kinds(made()))
     assert found["hmm"]
 
 
+@pytest.mark.slow
 def test_a_run_whose_parent_cannot_hold_a_cache_has_its_own(run, small_set, tmp_path):
     (tmp_path / CACHE).write_text("mine")
     run(small_set)

@@ -47,6 +47,7 @@ def test_labels_in_one_group_each_are_learnt_and_strangers_are_unknown(small_set
     assert classifier.judge([np.random.default_rng(0).normal(size=16000)]).unknown.all()
 
 
+@pytest.mark.slow
 def test_a_split_of_one_file_a_label_gets_modest_probabilities(alike, run, tmp_path):
     rows = []
     for index, (label, split) in enumerate([(a, b) for a in "ab" for b in ("train", "test")]):
@@ -56,6 +57,7 @@ def test_a_split_of_one_file_a_label_gets_modest_probabilities(alike, run, tmp_p
     assert run(write_manifest(tmp_path / "clips.csv", rows)).probability.max("label").mean() < 0.8
 
 
+@pytest.mark.slow
 def test_copies_at_another_gain_or_in_stereo_do_not_flatter_random_labels(alike, run, tmp_path):
     for index, sound in enumerate(alike):
         copy = [np.c_[sound, sound], 0.3 * sound][index // 2 % 2]
@@ -68,6 +70,7 @@ def test_copies_at_another_gain_or_in_stereo_do_not_flatter_random_labels(alike,
 
 
 @pytest.mark.parametrize("trait", ["Lossy compression", "Padding"])
+@pytest.mark.slow
 def test_a_format_that_gives_the_label_away_marks_the_headline(trait, alike, run, tmp_path):
     for index, sound in enumerate(soxr.resample(each, 32000, 8000) for each in alike[:24]):
         name = f"{index}.{'mp3' if index % 2 and trait != 'Padding' else 'wav'}"
@@ -85,6 +88,7 @@ def test_a_format_that_gives_the_label_away_marks_the_headline(trait, alike, run
 
 
 @pytest.mark.parametrize(("rate", "subtype"), [(250_000, "IMA_ADPCM"), (8000, "PCM_16")])
+@pytest.mark.slow
 def test_one_odd_file_discards_no_band(rate, subtype, run, tmp_path):
     random, time = np.random.default_rng(0), np.arange(5000) / 250_000
     for index in range(30):
@@ -121,6 +125,7 @@ def test_the_working_rate(first, second, low_edge, rate):
     assert working_rate(facts, np.repeat([0, 1], [len(first), len(second)])) == rate
 
 
+@pytest.mark.slow
 def test_a_working_rate_above_the_clips_own_leaves_them_known(small_set, run, tmp_path):
     for file in small_set.glob("*/*.wav"):
         low = soxr.resample(soundfile.read(file)[0], 32000, 8000)

@@ -86,6 +86,7 @@ def test_clip_order_and_chunk_size_do_not_matter(run, small_set, tmp_path, monke
     np.testing.assert_allclose(first.probability, second.probability, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_rerun_deletes_no_file_of_the_users(run, small_set, tmp_path):
     run(small_set)
     mine = [tmp_path / "run" / name for name in ("figures/poster.svg", "model/notes.txt")]

@@ -103,6 +103,7 @@ def test_each_setting_has_an_mlflow_run(swept, tracking_uri):
         assert run.data.metrics["comparison/svm/error_rate"] == svm["error_rate"]
 
 
+@pytest.mark.slow
 def test_a_setting_alone_gives_the_same_figures(swept, small_set, run, tmp_path, capsys):
     run(small_set, hmm={"states": 8}, clips_per_label=3, copies=1)
     alone, row = summary_of(tmp_path / "run"), summary_of(swept)["sweep"][2]
